@@ -1,0 +1,36 @@
+"""A fast runtime for time-series foundation models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tsrt.errors import InputError, InputWarning
+
+if TYPE_CHECKING:
+    from tsrt import ops
+    from tsrt.embed.encoder import Encoder
+    from tsrt.forecast.backtesting import backtest
+    from tsrt.forecast.forecaster import Forecaster
+    from tsrt.ops.imaging import to_image
+
+__version__ = "0.1.0"
+__all__ = ["Encoder", "Forecaster", "InputError", "InputWarning", "backtest", "ops", "to_image"]
+
+# Imported on first use: torch alone takes a second, and help or a refusal should not wait for it.
+_HOMES = {
+    "Encoder": "tsrt.embed.encoder",
+    "Forecaster": "tsrt.forecast.forecaster",
+    "backtest": "tsrt.forecast.backtesting",
+    "to_image": "tsrt.ops.imaging",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("tsrt.ops")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'tsrt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

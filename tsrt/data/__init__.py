@@ -1,0 +1,1 @@
+"""Files and frames to series, and back. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Forecasting: the Forecaster, backtests and fine-tuning."""
