@@ -68,7 +68,7 @@ def register(name: str, kernel: Callable[..., Any], fake: Callable[..., Any]) ->
     """
     _library().define(name + torch.library.infer_schema(kernel, mutates_args=()))
     _library().impl(name, kernel, "CompositeExplicitAutograd")
-    _library()._register_fake(name, fake)
+    torch.library.register_fake(f"tsrt::{name}", fake, lib=_library())
     return getattr(torch.ops.tsrt, name).default
 
 
