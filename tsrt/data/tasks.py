@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tsrt.errors import InputError, InputWarning
 
 Floats = NDArray[np.float64]
+MAX_HORIZON = 100_000
 _KEYS = ("target", "past_covariates", "future_covariates")
 
 
