@@ -1,0 +1,39 @@
+"""What a caller may say about a table. Whatever is left unsaid is inferred."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tsrt.errors import InputError
+
+Duplicates = Literal["last", "mean", "sum", "renumber"]
+SeriesIn = Literal["rows", "columns"]
+Decimal = Literal[".", ","]
+Names = Sequence[Hashable]
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """Overrides of the reader's guesses. For `time` and `ids`, empty means that there is none."""
+
+    time: Names | None = None  # one column, or parts such as year and quarter
+    ids: Names | None = None
+    targets: Names | None = None
+    covariates: Names | None = ()  # None: every column that has no other role
+    freq: str | None = None
+    duplicates: Duplicates | None = None
+    day_first: bool | None = None
+    time_format: str | None = None
+    decimal: Decimal | None = None
+    missing: Sequence[str] | None = None
+    series_in: SeriesIn | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None  # counted from 1; 0 if there is no header
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in ("duplicates", Duplicates), ("decimal", Decimal), ("series_in", SeriesIn):
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                choices = ", ".join(map(repr, get_args(kind)))
+                raise InputError(f"{name} must be one of {choices}, not {value!r}.")
