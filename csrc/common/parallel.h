@@ -13,4 +13,12 @@ void parallel_for(int64_t count, [[maybe_unused]] int threads, const Body& body)
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
+// Calls body(thread) for each of `threads` shares of the work. A share goes to the same thread on
+// every call, so that one step finds the previous step's results in its own cache.
+template <class Body>
+void on_each_thread(int threads, const Body& body) {
+#pragma omp parallel for schedule(static) num_threads(threads) if (threads > 1)
+  for (int thread = 0; thread < threads; ++thread) body(thread);
+}
+
 }  // namespace tsrt

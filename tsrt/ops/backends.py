@@ -61,6 +61,11 @@ def needs_gradient(*tensors: torch.Tensor | None) -> str | None:
     return "it has no backward, and an input requires a gradient" if wanted else None
 
 
+def address(tensor: torch.Tensor | None) -> int:
+    """A contiguous tensor as the C++ kernels take it. Keep the tensor alive during the call."""
+    return 0 if tensor is None else tensor.data_ptr()
+
+
 def register(name: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Register an annotated function, which mutates no argument, as `torch.ops.tsrt.<name>`.
 

@@ -1,0 +1,1 @@
+tsrt_add_module(_layers attention.cpp binding.cpp linear.cpp)

@@ -1,0 +1,31 @@
+// activation(rms_norm(x) W' + bias) + residual in one pass, on AVX-512. tsrt/ops/linear.py holds
+// the definition and packs the weights.
+#pragma once
+
+#include <cstdint>
+
+namespace tsrt {
+
+// Weights are [panels][words][kPanel]. A word is 32 bits of one output's row: a float32, or two
+// neighbouring bfloat16. With a gated activation, a panel holds its gates, then their values.
+constexpr int kPanel = 48;
+
+enum class Activation { none, relu, gated_gelu, gated_silu };
+
+struct Linear {
+  const void* x;          // [rows, inputs]
+  const void* weight;     // packed
+  const float* bias;      // in the weights' order, or null
+  const float* residual;  // [rows, outputs], or null
+  void* out;              // [rows, outputs]
+  int64_t rows, inputs, outputs;
+  bool x_bfloat16, weight_bfloat16, out_bfloat16;  // otherwise float32
+  float norm_eps;                                  // negative for no norm; a norm needs float32 x
+  Activation activation;
+};
+
+bool linear_supported(bool bfloat16);
+bool has_amx();
+void linear(const Linear& call, int threads);
+
+}  // namespace tsrt

@@ -1,0 +1,97 @@
+"""Checkpoint folders, local or on the hub: config.json and model.safetensors, never pickle."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from tsrt.errors import InputError
+from tsrt.files import atomic_folder
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+FORMAT_KEY, FORMAT_VERSION = "tsrt_format_version", 1
+
+
+def locate(name: str | PathLike[str], file: str, revision: str | None = None) -> Path:
+    """A checkpoint's file. The hub is asked only for what is not in its cache already."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / file).is_file():
+            raise InputError(f"{name} has no {file}. A checkpoint holds {CONFIG} and {WEIGHTS}.")
+        return folder / file
+    if folder.exists():
+        raise InputError(f"{name} is a file. Give the folder that holds {CONFIG} and {WEIGHTS}.")
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(str(name), file, revision=revision)
+        return Path(
+            cached
+            if isinstance(cached, str)
+            else hf_hub_download(str(name), file, revision=revision)
+        )
+    except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not a folder, and its {file} could not be fetched from the Hugging Face "
+            f"hub. Check the name and the connection. ({reason})"
+        ) from error
+
+
+def read_config(name: str | PathLike[str], revision: str | None = None) -> dict[str, Any]:
+    path = locate(name, CONFIG, revision)
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{path} does not hold a JSON object.")
+    if config.get(FORMAT_KEY, FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {config[FORMAT_KEY]!r}, and this tsrt reads "
+            f"{FORMAT_VERSION}. Upgrade tsrt."
+        )
+    return config
+
+
+def read_weights(name: str | PathLike[str], revision: str | None = None) -> dict[str, Tensor]:
+    path = locate(name, WEIGHTS, revision)
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is damaged: {error}. Fetch or save it again.") from error
+
+
+def assign_weights(
+    model: nn.Module, weights: Mapping[str, Tensor], stored_names: Mapping[str, str], source: object
+) -> None:
+    """Give a model built on the meta device its weights, as float32, by their stored names."""
+    state = {}
+    for key, expected in model.state_dict().items():
+        name = stored_names[key]
+        if name not in weights:
+            raise InputError(f"{source} lacks the tensor {name}, which its {CONFIG} calls for.")
+        if weights[name].shape != expected.shape:
+            raise InputError(
+                f"{source}: {name} is {list(weights[name].shape)}, and its {CONFIG} calls for "
+                f"{list(expected.shape)}."
+            )
+        state[key] = weights[name].float()
+    model.load_state_dict(state, assign=True)
+
+
+def write_checkpoint(
+    folder: str | PathLike[str], config: Mapping[str, Any], weights: Mapping[str, Tensor]
+) -> None:
+    with atomic_folder(folder) as draft:
+        text = json.dumps({**config, FORMAT_KEY: FORMAT_VERSION}, indent=2, sort_keys=True)
+        (draft / CONFIG).write_text(text + "\n", encoding="utf-8")
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
+        save_file(tensors, draft / WEIGHTS, metadata={"format": "pt"})
+        (draft / WEIGHTS).chmod((draft / CONFIG).stat().st_mode)  # safetensors ignores the umask

@@ -1,0 +1,1 @@
+"""Chronos-2: its module, its inputs, its checkpoints and its inference engine."""

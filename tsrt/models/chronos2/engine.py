@@ -1,0 +1,46 @@
+"""Chronos-2 for inference: packed weights on one device, and CUDA graphs on a GPU."""
+
+import threading
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tsrt.models.chronos2.model import Chronos2
+from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
+from tsrt.models.graphs import GraphRunner
+from tsrt.models.layers import pack
+from tsrt.ops.backends import unavailable
+
+MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
+
+
+class Engine:
+    def __init__(self, model: Chronos2, device: torch.device, dtype: torch.dtype) -> None:
+        self.config, self.device = model.config, device
+        self.model = packed = pack(model, device, dtype)
+        self.graphs: GraphRunner | None = None
+        if device.type == "cuda" and not unavailable("triton", device):
+            self.graphs = GraphRunner(lambda tensors: packed(Tokens.unflatten(tensors)), device)
+        self._lock = threading.Lock()
+
+    @torch.inference_mode()
+    def forecast(
+        self,
+        history: NDArray[np.float64],
+        future: NDArray[np.float64],
+        groups: NDArray[np.integer] | None,
+    ) -> NDArray[np.float64]:
+        """One pass, on rows as `tokenize` takes them: [rows, horizon, the model's quantiles]."""
+        rows, horizon = future.shape
+        tokens, scaling = tokenize(self.config, *map(torch.from_numpy, (history, future)), groups)
+        scaled = self._run(tokens).reshape(rows, -1, len(self.config.quantiles))
+        return scaling.invert(scaled[:, :horizon]).numpy()
+
+    def _run(self, tokens: Tokens) -> Tensor:
+        graphs = self.graphs if len(tokens.positions) <= MAX_GRAPH_TOKENS else None
+        inputs = pad_to_bucket(tokens).flatten() if graphs else []
+        with self._lock:  # one pass at a time: graphs share memory, and a CPU pass takes every core
+            scaled = graphs(inputs) if graphs else self.model(tokens.to(self.device))
+            return scaled[: len(tokens.outputs)].to("cpu", copy=True)

@@ -1,0 +1,80 @@
+"""CUDA graphs by shape bucket: a forward pass becomes one copy in and one launch."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+Function = Callable[[list[Tensor]], Tensor]
+MAX_GRAPHS = 128
+_ALIGNMENT = 256
+
+
+def bucket(size: int, least: int = 16) -> int:
+    """Round up to one of four sizes in each doubling, so that at most a fifth is padding."""
+    step = max(least, 1 << max((size - 1).bit_length() - 3, 0))
+    return max(least, -(-size // step) * step)
+
+
+class GraphRunner:
+    """Runs `function` on a device, from CPU tensors, with one graph for each set of shapes.
+
+    The graphs share their memory, so use one call's result before the next call, from one thread
+    at a time. The least recently used graph is dropped past `MAX_GRAPHS`.
+    """
+
+    def __init__(self, function: Function, device: torch.device) -> None:
+        self.function, self.device = function, device
+        self.graphs: OrderedDict[tuple, tuple[Tensor, Callable[[], Tensor]]] = OrderedDict()
+        self.pool = None
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+        staged = _stage(inputs, pin=self.device.type == "cuda")
+        shapes = tuple((x.shape, x.dtype) for x in inputs)
+        if shapes not in self.graphs:
+            buffer = staged.to(self.device, copy=True)
+            views = _views(buffer, inputs)
+            self.graphs[shapes] = buffer, self.capture(lambda: self.function(views))
+            if len(self.graphs) > MAX_GRAPHS:
+                self.graphs.popitem(last=False)
+        self.graphs.move_to_end(shapes)
+        buffer, replay = self.graphs[shapes]
+        buffer.copy_(staged, non_blocking=True)
+        return replay()
+
+    def capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        with torch.cuda.device(self.device):
+            # A first run compiles the kernels and sets cuBLAS up, which a capture cannot do.
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                run()
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, self.pool, stream, capture_error_mode="thread_local"):
+                result = run()
+            self.pool = graph.pool()  # type: ignore[assignment]
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay
+
+
+def _padded_bytes(tensor: Tensor) -> int:
+    return -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def _stage(inputs: Sequence[Tensor], pin: bool) -> Tensor:
+    staged = torch.empty(sum(map(_padded_bytes, inputs)), dtype=torch.uint8, pin_memory=pin)
+    memory, start = staged.numpy(), 0
+    for x in inputs:
+        memory[start : start + x.nbytes] = x.numpy().ravel().view("uint8")
+        start += _padded_bytes(x)
+    return staged
+
+
+def _views(buffer: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    pieces = buffer.split([_padded_bytes(x) for x in like])
+    return [p[: x.nbytes].view(x.dtype).view(x.shape) for p, x in zip(pieces, like, strict=True)]

@@ -1,0 +1,85 @@
+"""Layers that every model shares: plain for training and export, packed for inference."""
+
+import copy
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tsrt.ops.linear import Activation, PackedLinear, activate
+
+ModelT = TypeVar("ModelT", bound=nn.Module)
+
+
+class Dense(nn.Module):
+    """activation(linear(norm(x))) + residual.
+
+    Several `outputs` are separate matrices whose results are joined, as q, k and v are, or a gate
+    and its value. `exact` keeps the layer in float32 when the model is packed in bfloat16.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int | Sequence[int],
+        *,
+        bias: bool = False,
+        norm_eps: float | None = None,
+        activation: Activation = "none",
+        exact: bool = False,
+    ) -> None:
+        super().__init__()
+        self.norm_eps, self.activation, self.exact = norm_eps, activation, exact
+        self.norm = nn.Identity() if norm_eps is None else nn.RMSNorm(inputs, norm_eps)
+        widths = [outputs] if isinstance(outputs, int) else outputs
+        self.parts = nn.ModuleList(nn.Linear(inputs, width, bias=bias) for width in widths)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = self.norm(x)
+        results = [part(x) for part in self.parts]
+        y = activate(results[0] if len(results) == 1 else torch.cat(results, -1), self.activation)
+        return y if residual is None else residual + y
+
+    def matrices(self) -> list[Tensor]:
+        """Each part's weight. They apply after the norm's gain, which `fold` multiplies in."""
+        return [part.get_parameter("weight") for part in self.parts]
+
+    def fold(self, matrices: list[Tensor], device: torch.device, dtype: torch.dtype) -> Tensor:
+        """`matrices` as one, times the norm's gain, rounded once to `dtype`."""
+        heights = [len(matrix) for matrix in matrices]
+        folded = torch.empty(sum(heights), matrices[0].shape[1], device=device, dtype=dtype)
+        for matrix, rows in zip(matrices, folded.split(heights), strict=True):
+            if isinstance(self.norm, nn.RMSNorm):
+                matrix = matrix * self.norm.weight
+            rows.copy_(matrix)
+        return folded
+
+    def packed(self, device: torch.device, dtype: torch.dtype) -> PackedLinear:
+        biases = [part.bias for part in self.parts if isinstance(part.bias, Tensor)]
+        return PackedLinear(
+            self.fold(self.matrices(), device, torch.float32 if self.exact else dtype),
+            torch.cat(biases).to(device) if biases else None,
+            norm_eps=self.norm_eps,
+            activation=self.activation,
+        )
+
+
+@torch.no_grad()
+def pack(model: ModelT, device: torch.device, dtype: torch.dtype) -> ModelT:
+    """A copy of `model` for inference on `device`, with its products in `dtype`.
+
+    Each module that has `packed(device, dtype)` is swapped for what that returns. The copy runs the
+    same `forward`, and does not follow later changes to `model`.
+    """
+    swapped: dict[int, object] = {}
+
+    def swap(module: nn.Module) -> None:
+        for child in module.children():
+            if callable(packed := getattr(child, "packed", None)):
+                swapped[id(child)] = packed(device, dtype)
+            else:
+                swap(child)
+
+    swap(model)
+    return copy.deepcopy(model, swapped).to(device).requires_grad_(False).eval()

@@ -1,0 +1,168 @@
+"""A linear layer for inference, with its weights packed once and its neighbours fused in.
+
+    y = activation(rms_norm(x) W' + bias) + residual
+
+The product runs in the weights' type. Norms and the residual stay in float32.
+"""
+
+from typing import Literal, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tsrt import _layers
+from tsrt.errors import InputError
+from tsrt.ops import onednn
+from tsrt.ops.backends import Backend, address, choose, register, self_check
+from tsrt.ops.norm import rms_norm
+
+# In the order of csrc/layers/linear.h. A gated layer's rows are its gates, then their values.
+Activation = Literal["none", "relu", "gated_gelu", "gated_silu"]
+_ACTIVATIONS = get_args(Activation)
+_HUGE_PAGE = 2 << 20
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    if activation == "none":
+        return x
+    if activation == "relu":
+        return F.relu(x)
+    gate, value = x.chunk(2, dim=-1)
+    return value * (
+        F.silu(gate) if activation == "gated_silu" else F.gelu(gate, approximate="tanh")
+    )
+
+
+class PackedLinear(nn.Module):
+    """The layer above, on the device and in the type (float32 or bfloat16) of `weight`.
+
+    The result is float32 with a residual or with float32 weights. Otherwise it may be bfloat16.
+
+    "auto" takes our AVX-512 kernel, and elsewhere on the CPU oneDNN's packed product, which also
+    has the AMX units for bfloat16. "torch" is the definition, and the GPU's path, on cuBLAS.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        norm_eps: float | None = None,
+        activation: Activation = "none",
+        backend: Backend | Literal["onednn"] = "auto",
+    ) -> None:
+        super().__init__()
+        weight, bias = weight.detach(), None if bias is None else bias.detach()
+        self.norm_eps, self.activation, self.dtype = norm_eps, activation, weight.dtype
+        gated = activation.startswith("gated")
+        self.outputs, self.inputs = weight.shape[0] // (1 + gated), weight.shape[1]
+        self.backend = _choose(backend, weight)
+        if self.backend == "cpp":
+            self.weight = _pack_panels(weight, gated)
+            self.bias = None if bias is None else _in_panels(bias.float()[:, None], gated).flatten()
+        else:
+            self.weight = onednn.pack(weight) if self.backend == "onednn" else weight
+            self.bias = None if bias is None else bias.to(weight.dtype)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self.backend == "cpp":
+            sizes = (self.inputs, self.outputs, self.dtype == torch.bfloat16)
+            fused = (self.norm_eps, _ACTIVATIONS.index(self.activation))
+            return _cpp_op(x, self.weight, self.bias, residual, *sizes, *fused)
+        x = x.to(self.dtype) if self.norm_eps is None else rms_norm(x, self.norm_eps, self.dtype)
+        product = onednn.linear if self.backend == "onednn" else F.linear
+        y = activate(product(x, self.weight, self.bias), self.activation)
+        return y if residual is None else residual.float() + y
+
+
+def _choose(backend: Backend | Literal["onednn"], weight: Tensor) -> str:
+    if weight.dtype not in (torch.float32, torch.bfloat16):
+        raise InputError(f"Packed weights are float32 or bfloat16, not {weight.dtype}.")
+    bfloat16 = weight.dtype == torch.bfloat16
+    has_onednn = weight.is_cpu and onednn.supports(weight.dtype)
+    if backend == "onednn":
+        if not has_onednn:
+            raise InputError(f"oneDNN cannot multiply {weight.dtype} on {weight.device} here.")
+        return backend
+    obstacle = None if _layers.linear_supported(bfloat16) else "this CPU lacks its instructions"
+    if bfloat16 and weight.shape[1] % 2:
+        obstacle = "bfloat16 needs an even number of inputs"
+    if backend == "auto" and has_onednn and (obstacle or (bfloat16 and _layers.has_amx())):
+        return "onednn"
+    return choose("linear", backend, weight.device, {"cpp": obstacle})
+
+
+def _in_panels(rows: Tensor, gated: bool) -> Tensor:
+    """[outputs, n] -> [panels, PANEL, n], filled out with zeros."""
+    halves = rows.unflatten(0, (1 + gated, -1))
+    width = _layers.PANEL // len(halves)
+    if spare := -halves.shape[1] % width:
+        halves = F.pad(halves, (0, 0, 0, spare))
+    return halves.unflatten(1, (-1, width)).transpose(0, 1).flatten(1, 2)
+
+
+def _pack_panels(weight: Tensor, gated: bool) -> Tensor:
+    words = _in_panels(weight.contiguous().view(torch.int32), gated).transpose(1, 2)
+    # Every pass streams all the weights, and on 4 KB pages that outruns the TLB.
+    memory = torch.empty(words.nbytes + _HUGE_PAGE, dtype=torch.uint8, device="cpu")
+    memory = memory[-memory.data_ptr() % _HUGE_PAGE :][: words.nbytes]
+    _layers.prefer_huge_pages(memory.data_ptr(), memory.nbytes)
+    return memory.view(torch.int32).view(words.shape).copy_(words)
+
+
+def _allocate(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    inputs: int,
+    outputs: int,
+    bfloat16: bool,
+    norm_eps: float | None,
+    activation: int,
+) -> Tensor:
+    # An activation's result goes straight into the next product, so it is written in that type.
+    narrow = bfloat16 and activation > 0 and residual is None
+    return x.new_empty((*x.shape[:-1], outputs), dtype=torch.bfloat16 if narrow else torch.float32)
+
+
+def _run_cpp(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    inputs: int,
+    outputs: int,
+    bfloat16: bool,
+    norm_eps: float | None,
+    activation: int,
+) -> Tensor:
+    out = _allocate(x, weight, bias, residual, inputs, outputs, bfloat16, norm_eps, activation)
+    if x.shape[-1] != inputs or not x.is_cpu:
+        raise InputError(
+            f"x must be [..., {inputs}] on the CPU, not {list(x.shape)} on {x.device}."
+        )
+    if residual is not None:
+        if residual.shape != out.shape or not residual.is_cpu:
+            raise InputError(f"residual must be {list(out.shape)} on the CPU.")
+        residual = residual.float().contiguous()
+    x_bfloat16 = x.dtype == torch.bfloat16 and bfloat16 and norm_eps is None
+    x = (x if x_bfloat16 else x.float()).contiguous()
+    _layers.linear(
+        *map(address, (x, weight, bias, residual, out)),
+        *(x.numel() // inputs, inputs, outputs, x_bfloat16, bfloat16, out.dtype == torch.bfloat16),
+        *(-1.0 if norm_eps is None else norm_eps, activation, torch.get_num_threads()),
+    )
+    return out
+
+
+_cpp_op = register("packed_linear", _run_cpp, _allocate)
+
+
+@self_check("linear", "cpp")
+def _check(device: torch.device, backend: Backend) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    x, weight, residual = torch.randn(3, 100, 100, generator=generator).to(device)
+    layer = PackedLinear(weight, weight[0], norm_eps=1e-6, activation="relu", backend=backend)
+    return layer(x, residual)
