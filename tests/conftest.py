@@ -38,3 +38,14 @@ def run_tsrt(capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_chronos(tmp_path_factory):
+    """A small Chronos-2 checkpoint with seeded random weights and the real model's limits."""
+    from tests.random_models import random_chronos2
+    from tsrt.models.chronos2.checkpoint import save_chronos2
+
+    folder = tmp_path_factory.mktemp("tiny-chronos")
+    save_chronos2(random_chronos2(width=64, layers=2, heads=2, head_width=32, hidden=96), folder)
+    return folder

@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING, Any
 from tsrt.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from tsrt import ops
+    from tsrt import llm, ops, training
     from tsrt.embed.encoder import Encoder
     from tsrt.forecast.backtesting import backtest
     from tsrt.forecast.forecaster import Forecaster
     from tsrt.ops.imaging import to_image
 
 __version__ = "0.1.0"
-__all__ = ["Encoder", "Forecaster", "InputError", "InputWarning", "backtest", "ops", "to_image"]
+__all__ = [
+    "Encoder",
+    "Forecaster",
+    "InputError",
+    "InputWarning",
+    "backtest",
+    "llm",
+    "ops",
+    "to_image",
+    "training",
+]
 
 # Imported on first use: torch alone takes a second, and help or a refusal should not wait for it.
 _HOMES = {
@@ -25,8 +35,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("tsrt.ops")
+    if name in ("llm", "ops", "training"):
+        return import_module(f"tsrt.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'tsrt' has no attribute {name!r}")

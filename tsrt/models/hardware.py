@@ -40,3 +40,8 @@ def has_native_bfloat16(device: torch.device) -> bool:
     if platform.machine() in ("aarch64", "arm64"):  # on x86, oneDNN would count emulation too
         return onednn.supports(torch.bfloat16)
     return _layers.linear_supported(True)
+
+
+def batch_tokens(device: torch.device) -> int:
+    """Tokens in a batch: enough to keep the device busy, and on a CPU few enough to stay in cache."""
+    return 32_768 if device.type == "cuda" else min(640 * torch.get_num_threads(), 16_384)

@@ -1,5 +1,8 @@
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 _QUANTILES = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
 
 
@@ -25,3 +28,7 @@ class Config:
     def horizon(self) -> int:
         """The most steps that one pass forecasts."""
         return self.output_patches * self.patch
+
+    def tokens(self, lengths: NDArray[np.integer], horizon: int) -> NDArray[np.integer]:
+        """The most tokens in rows of these history lengths."""
+        return -(-lengths // self.patch) + 1 + -(-horizon // self.patch)
