@@ -1,6 +1,8 @@
 """How tsrt refuses input, and how it says that it repaired some."""
 
 import operator
+import sys
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,6 +13,14 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that tsrt repaired or cut before using it."""
+
+
+def warn(message: str) -> None:
+    """Raise an InputWarning from the line that called tsrt, however deep the repair was."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tsrt":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, InputWarning, stacklevel=level)
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

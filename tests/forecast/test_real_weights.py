@@ -60,7 +60,7 @@ def with_covariates(target, seed, horizon=24):
 
 FORMS = {
     "one series": ([wave(512)], 24, {}),
-    "ragged": ([wave(n, n) for n in (2, 15, 16, 17, 100, 333)], 17, {}),
+    "ragged": ([wave(n, n) for n in (15, 16, 17, 100, 333, 31, 48, 1000)], 17, {}),
     "missing": ([with_gaps(wave(200, seed)) for seed in range(2)], 12, {}),
     "multivariate": ([np.stack([wave(n), with_gaps(wave(n, 1))]) for n in (150, 201)], 24, {}),
     "covariates": ([with_covariates(with_gaps(wave(n, n)), n) for n in (130, 170)], 24, {}),
@@ -94,6 +94,13 @@ def test_agrees_with_chronos_forecasting(form, exact, auto, upstream):
 
     assert error(exact).max() < 1e-4
     assert error(auto).mean() < 1e-3
+
+
+def test_two_points(exact, upstream):
+    """Their interval spans hundreds of standard deviations, so it is the scale of the rounding."""
+    expected = np.sort(upstream.predict([wave(2, 2)], 17)[0].mT.numpy())
+    found = exact.predict([wave(2, 2)], 17, upstream.quantiles)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.ptp(expected))
 
 
 def test_levels_between_the_models_own(exact, upstream):

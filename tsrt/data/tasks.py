@@ -1,6 +1,5 @@
 """Series as a forecaster takes them: checked once, in float64, with categories encoded."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsrt.errors import InputError, InputWarning
+from tsrt.errors import InputError, warn
 
 Floats = NDArray[np.float64]
 MAX_HORIZON = 100_000
@@ -34,7 +33,16 @@ def make_task(
     horizon: int,
 ) -> Task:
     """Check one target, [time] or [variates, time], and its numeric or categorical covariates."""
-    targets = as_floats(target, name)
+    return _assemble(name, as_floats(target, name), past_covariates, future_covariates, horizon)
+
+
+def _assemble(
+    name: str,
+    targets: Floats,
+    past_covariates: Mapping[Any, Any] | None,
+    future_covariates: Mapping[Any, Any] | None,
+    horizon: int,
+) -> Task:
     if targets.ndim not in (1, 2):
         raise InputError(
             f"{name} has shape {targets.shape}; a target is [time] or [variates, time]."
@@ -70,10 +78,8 @@ def make_tasks(series: Any, horizon: int) -> tuple[list[Task], bool]:
     """Check what `predict` was given. Also says whether its targets have a variates axis."""
     if hasattr(series, "columns"):
         raise InputError("predict takes arrays or dicts. For a data frame, call predict_df.")
-    if hasattr(series, "ndim") and getattr(series, "dtype", None) != np.dtype(object):
-        series = list(as_floats(series, "series")) if series.ndim else None
-    elif isinstance(series, np.ndarray) or hasattr(series, "to_numpy"):
-        series = list(series)
+    if getattr(series, "ndim", 0):
+        series = list(series.detach().cpu() if hasattr(series, "detach") else series)
     if isinstance(series, str | bytes) or not isinstance(series, Sequence):
         raise InputError("series must be a list of arrays or dicts, or an array [series, time].")
     if len(series) == 0:
@@ -82,12 +88,12 @@ def make_tasks(series: Any, horizon: int) -> tuple[list[Task], bool]:
     tasks, has_variates = [], False
     for index, item in enumerate(series):
         name = f"series {index}"
-        target, *covariates = _fields(item, name) if isinstance(item, Mapping) else [item]
+        target, past, future = _fields(item, name) if isinstance(item, Mapping) else (item, {}, {})
         target = as_floats(target, name)
         if target.ndim == 0:
             raise InputError(f"{name} is a single number. To forecast one series, pass [values].")
         has_variates |= target.ndim == 2
-        tasks.append(make_task(name, target, *covariates, horizon=horizon))
+        tasks.append(_assemble(name, target, past, future, horizon))
         if tasks[-1].targets != tasks[0].targets:
             raise InputError(
                 f"{name} has {tasks[-1].targets} targets and series 0 has {tasks[0].targets}. "
@@ -116,8 +122,7 @@ def as_floats(values: Any, name: str) -> Floats:
         raise InputError(f"{name} is not an array of real numbers: {error}.") from error
     infinite = np.isinf(array)
     if count := np.count_nonzero(infinite):
-        message = f"{name} has {count:,} infinite value{'s' * (count > 1)}, treated as missing."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{name} has {count:,} infinite value{'s' if count > 1 else ''}, treated as missing.")
         array = np.where(infinite, np.nan, array)
     return array
 

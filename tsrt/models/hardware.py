@@ -43,5 +43,5 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 def batch_tokens(device: torch.device) -> int:
-    """Tokens in a batch: enough to keep the device busy, and on a CPU few enough to stay in cache."""
+    """Tokens in a batch: enough to keep the device busy, and few enough for a CPU's cache."""
     return 32_768 if device.type == "cuda" else min(640 * torch.get_num_threads(), 16_384)

@@ -39,7 +39,7 @@ class Segments(NamedTuple):
         steps = np.arange((offsets[1:] - offsets[:-1]).max())
         return cls(*map(torch.from_numpy, (order, offsets, starts[:-1].cumsum() - 1, steps)))
 
-    def padded(self, tokens: int) -> Self:
+    def padded(self, tokens: int) -> "Segments":
         """With more tokens, each alone, and shapes that depend on the token count only."""
         count, segments = len(self.order), len(self.offsets) - 1
         fields = np.empty((4, tokens + 1), dtype=np.int64)
@@ -50,10 +50,10 @@ class Segments(NamedTuple):
         )
         owners[count:] += segments - count
         offsets[segments:] = np.minimum(offsets[segments:] + count - segments, tokens)
-        return self._make(map(torch.from_numpy, (order[:-1], offsets, owners[:-1], steps[:-1])))
+        return Segments(*map(torch.from_numpy, (order[:-1], offsets, owners[:-1], steps[:-1])))
 
-    def to(self, device: torch.device | str) -> Self:
-        return self._make(field.to(device) for field in self)
+    def to(self, device: torch.device | str) -> "Segments":
+        return Segments(*(field.to(device) for field in self))
 
 
 def rotary_table(positions: Tensor, width: int, theta: float = 10_000.0) -> Tensor:

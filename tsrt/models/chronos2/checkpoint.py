@@ -12,6 +12,7 @@ from tsrt.models.chronos2.config import Config
 from tsrt.models.chronos2.model import Chronos2
 
 _ARCHITECTURE = "Chronos2Model"
+_PROVENANCE = "tsrt_provenance"
 _CORE_FIELDS = {
     "width": "d_model",
     "layers": "num_layers",
@@ -57,11 +58,16 @@ def is_chronos2(stored: dict[str, Any]) -> bool:
 
 def load_chronos2(name: str | PathLike[str], revision: str | None = None) -> Chronos2:
     """The plain module, in float32 on the CPU."""
-    config = _parse(checkpoints.read_config(name, revision), name)
+    stored = checkpoints.read_config(name, revision)
+    config = _parse(stored, name)
     weights = checkpoints.read_weights(name, revision)
     with torch.device("meta"):
         model = Chronos2(config)
-    checkpoints.assign_weights(model, weights, stored_names(model), name)
+    names = stored_names(model)
+    checkpoints.assign_weights(model, weights, names, name)
+    if spare := sorted(weights.keys() - names.values()):
+        raise InputError(f"{name} has the tensor {spare[0]}, with no place in its configuration.")
+    model.provenance = stored.get(_PROVENANCE, {})
     return model.eval()
 
 
@@ -76,6 +82,8 @@ def save_chronos2(model: Chronos2, folder: str | PathLike[str]) -> None:
         "chronos_pipeline_class": "Chronos2Pipeline",
         "model_type": "t5",
     }
+    if model.provenance:
+        stored[_PROVENANCE] = model.provenance
     weights = {names[key]: tensor for key, tensor in model.state_dict().items()}
     checkpoints.write_checkpoint(folder, stored, weights)
 

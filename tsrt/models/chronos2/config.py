@@ -24,6 +24,13 @@ class Config:
     arcsinh: bool = True
     quantiles: tuple[float, ...] = _QUANTILES
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) in (int, float) and not value > 0:
+                raise ValueError(f"{name} must be positive, not {value}")
+        if not self.quantiles or list(self.quantiles) != sorted(set(self.quantiles)):
+            raise ValueError("quantiles must rise")
+
     @property
     def horizon(self) -> int:
         """The most steps that one pass forecasts."""

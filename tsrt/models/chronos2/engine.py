@@ -20,9 +20,10 @@ class Engine:
     def __init__(self, model: Chronos2, device: torch.device, dtype: torch.dtype) -> None:
         self.config, self.device = model.config, device
         self.model = packed = pack(model, device, dtype)
+        self.forward = lambda tensors: packed(Tokens.unflatten(tensors))
         self.graphs: GraphRunner | None = None
         if device.type == "cuda" and not unavailable("triton", device):
-            self.graphs = GraphRunner(lambda tensors: packed(Tokens.unflatten(tensors)), device)
+            self.graphs = GraphRunner(self.forward, device)
         self._lock = threading.Lock()
 
     @torch.inference_mode()
@@ -34,11 +35,15 @@ class Engine:
     ) -> NDArray[np.float64]:
         """One pass, on rows as `tokenize` takes them: [rows, horizon, the model's quantiles]."""
         rows, horizon = future.shape
-        tokens, scaling = tokenize(self.config, *map(torch.from_numpy, (history, future)), groups)
-        scaled = self._run(tokens).reshape(rows, -1, len(self.config.quantiles))
+        tokens, scaling = tokenize(
+            self.config, torch.from_numpy(history), torch.from_numpy(future), groups
+        )
+        scaled = self.run(tokens).reshape(rows, -1, len(self.config.quantiles))
         return scaling.invert(scaled[:, :horizon]).numpy()
 
-    def _run(self, tokens: Tokens) -> Tensor:
+    @torch.inference_mode()
+    def run(self, tokens: Tokens) -> Tensor:
+        """The module's `forward`, from and to the CPU."""
         graphs = self.graphs if len(tokens.positions) <= MAX_GRAPH_TOKENS else None
         inputs = pad_to_bucket(tokens).flatten() if graphs else []
         with self._lock:  # one pass at a time: graphs share memory, and a CPU pass takes every core

@@ -4,6 +4,8 @@ Each block attends along time within a row, then across a group's rows at each t
 feed-forward layer. All rows' tokens lie in one [tokens, width] matrix; see `tokens.py`.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,7 @@ class Chronos2(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self.provenance: dict[str, Any] = {}  # how it was tuned, as JSON; saved with the weights
         self.embed = ResidualBlock(3 * config.patch, config.hidden, config.width)
         self.markers = nn.Parameter(torch.zeros(2, config.width))  # unused padding; the separator
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))

@@ -18,7 +18,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def fit(cls, history: Tensor, arcsinh: bool) -> Self:
-        """Measure `history`, [rows, time], where NaN is missing. A row with no value gets 0 and 1."""
+        """Measure `history`, [rows, time], where NaN is missing. An empty row gets 0 and 1."""
         # Dividing by the peak keeps the squares in range, and makes a constant row exactly so.
         peak = history.nan_to_num().abs_().amax(-1, keepdim=True)
         peak = torch.where(peak > 0, peak, 1.0)

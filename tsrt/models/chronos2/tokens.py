@@ -79,8 +79,14 @@ def tokenize(
     if groups is not None:
         labels = groups[row] * kept.shape[1] + column
         across = Segments.from_labels(labels), Segments.from_labels(labels[outputs])
-    tensors = map(torch.from_numpy, (patches.reshape(len(row), -1), positions, outputs))
-    return Tokens(*tensors, Segments.from_labels(row), *across), scaling  # type: ignore[call-arg]
+    tokens = Tokens(
+        torch.from_numpy(patches.reshape(len(row), -1)),
+        torch.from_numpy(positions),
+        torch.from_numpy(outputs),
+        Segments.from_labels(row),
+        *across,
+    )
+    return tokens, scaling
 
 
 def pad_to_bucket(tokens: Tokens) -> Tokens:

@@ -1,0 +1,109 @@
+"""Chronos-2 beside chronos-forecasting, from arrays to quantiles.
+
+On the CPU both load amazon/chronos-2. On a GPU both load seeded random weights of the same size,
+so that no network is needed. The error is the mean distance from tsrt's float32, in standard
+deviations of the series; the tests hold that within 1e-4 of chronos-forecasting's.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import tsrt
+from tests.random_models import random_chronos2
+from tsrt.models.chronos2.checkpoint import save_chronos2
+
+LEVELS = [0.1, 0.5, 0.9]
+RAGGED = np.random.default_rng(0).permutation(np.geomspace(32, 2048, 32).astype(int)).tolist()
+CASES = {  # lengths, horizon, covariates
+    "1 x 512": ([512], 24, 0),
+    "32 x 512": ([512] * 32, 24, 0),
+    "128 x 96": ([96] * 128, 12, 0),
+    "1 x 8192": ([8192], 24, 0),
+    "16 x 512, 3 covariates": ([512] * 16, 24, 3),
+    "32 ragged": (RAGGED, 24, 0),
+    "4096 x 512": ([512] * 4096, 24, 0),
+}
+CONTENDERS = ["tsrt auto", "tsrt float32", "default", "bfloat16", "compiled bfloat16"]
+RUNS = [
+    *[("cpu", case, name) for case in list(CASES)[:-1] for name in CONTENDERS],
+    ("cpu", "32 ragged", "sorted bfloat16"),
+    *[
+        pytest.param("cuda", case, name, marks=pytest.mark.gpu)
+        for case in ("1 x 512", "4096 x 512")
+        for name in CONTENDERS
+    ],
+]
+
+
+def make_series(lengths, horizon, covariates):
+    rng = np.random.default_rng(0)
+
+    def row(length):
+        season = np.sin(2 * np.pi * (np.arange(length) / rng.choice([7, 12, 24]) + rng.random()))
+        return season + 0.3 * rng.normal(size=length) + 0.05 * rng.normal(size=length).cumsum()
+
+    def task(length):
+        known = {f"c{i}": row(length + horizon) for i in range(covariates)}
+        return {
+            "target": row(length),
+            "past_covariates": {name: values[:length] for name, values in known.items()},
+            "future_covariates": {name: values[length:] for name, values in known.items()},
+        }
+
+    return [task(length) if covariates else row(length) for length in lengths]
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    @cache
+    def checkpoint(device):
+        if device == "cpu":
+            return "amazon/chronos-2"
+        save_chronos2(random_chronos2(), folder := tmp_path_factory.mktemp("chronos"))
+        return folder
+
+    @cache
+    def load(device, name):
+        if name.startswith("tsrt"):
+            return tsrt.Forecaster.from_pretrained(checkpoint(device), device, name.split()[1])
+        options = {"dtype": torch.bfloat16} if "bfloat16" in name else {}
+        chronos = pytest.importorskip("chronos")
+        pipeline = chronos.Chronos2Pipeline.from_pretrained(checkpoint(device), **options)
+        pipeline.model.to(device)
+        if name.startswith("compiled"):
+            mode = "reduce-overhead" if device == "cuda" else None
+            pipeline.model.compile(dynamic=False, mode=mode)
+        return pipeline
+
+    return load
+
+
+@pytest.mark.parametrize(("place", "case", "name"), RUNS)
+def test_predict(measure, load, place, case, name):
+    lengths, horizon, covariates = CASES[case]
+    series, model = make_series(lengths, horizon, covariates), load(place, name)
+
+    def call():
+        if name.startswith("tsrt"):
+            return model.predict(series, horizon, LEVELS)
+        if name.startswith("sorted"):  # by length, in small batches, as a careful user would
+            order = np.argsort(lengths)
+            found, _ = model.predict_quantiles(
+                [series[i] for i in order], horizon, LEVELS, batch_size=4
+            )
+            return torch.cat(found).numpy()[order.argsort()]
+        return torch.cat(model.predict_quantiles(series, horizon, LEVELS)[0]).numpy()
+
+    def error(found):
+        expected = load(place, "tsrt float32").predict(series, horizon, LEVELS)
+        deviation = np.array([np.std(x["target"] if covariates else x) for x in series])
+        return (np.abs(np.sort(found) - expected) / deviation[:, None, None]).mean()
+
+    if place == "cuda" and name.startswith("compiled"):
+        for _ in range(2):  # its CUDA graph is recorded on the second call
+            call()
+    rounds = 30 if sum(lengths) < 1000 else 3 if case == "32 ragged" else 5
+    measure(f"Chronos-2 {case} on {place}", name, call, rounds, error)

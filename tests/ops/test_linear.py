@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tsrt import InputError, _layers
+from tsrt.ops import onednn
+from tsrt.ops.linear import PackedLinear
+
+ACTIVATIONS = {
+    "none": lambda y: y,
+    "relu": lambda y: np.maximum(y, 0),
+    "gated_silu": lambda y: gated(y, lambda g: g / (1 + np.exp(-g))),
+    "gated_gelu": lambda y: gated(
+        y, lambda g: g / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (g + 0.044715 * g**3)))
+    ),
+}
+
+
+def gated(y, function):
+    gate, value = np.split(y, 2, axis=-1)
+    return function(gate) * value
+
+
+def require(backend, dtype):
+    if backend == "cpp" and not _layers.linear_supported(dtype == torch.bfloat16):
+        pytest.skip("needs AVX-512")
+    if backend == "onednn" and not onednn.supports(dtype):
+        pytest.skip("needs oneDNN")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("backend", ["torch", "cpp", "onednn"])
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    rows=st.sampled_from([1, 2, 7, 8, 9, 35, 300]),
+    inputs=st.sampled_from([2, 18, 48, 130, 3072]),
+    outputs=st.integers(1, 150),
+    activation=st.sampled_from(sorted(ACTIVATIONS)),
+    extras=st.tuples(st.booleans(), st.booleans(), st.booleans(), st.booleans()),
+)
+def test_matches_numpy(backend, dtype, rows, inputs, outputs, activation, extras):
+    require(backend, dtype)
+    has_bias, has_norm, has_residual, is_narrow = extras
+    torch.manual_seed(0)
+    height = outputs * (2 if activation.startswith("gated") else 1)
+    weight = (torch.randn(height, inputs) / inputs**0.5).to(dtype)
+    x = (2 * torch.randn(inputs, rows)).T.to(dtype if is_narrow else torch.float32)
+    bias = torch.randn(height) if has_bias else None
+    residual = torch.randn(outputs, rows).T if has_residual else None
+
+    y = x.double().numpy()
+    if has_norm:
+        y = y / np.sqrt((y**2).mean(-1, keepdims=True) + 1e-6)
+    y = y @ weight.double().numpy().T + (bias.numpy() if has_bias else 0)
+    expected = ACTIVATIONS[activation](y) + (residual.numpy() if has_residual else 0)
+
+    options = {"norm_eps": 1e-6 if has_norm else None, "activation": activation}
+    found = PackedLinear(weight, bias, backend=backend, **options)(x, residual)
+    tolerance = (2e-5 if dtype == torch.float32 else 3e-2) * max(np.abs(expected).max(), 1)
+    np.testing.assert_allclose(found.double(), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_any_thread_count_gives_the_same_bits(threads):
+    require("cpp", torch.float32)
+    torch.manual_seed(0)
+    layer, x = PackedLinear(torch.randn(100, 1024), norm_eps=1e-6), torch.randn(2, 150, 1024)
+    expected, before = layer(x), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert torch.equal(layer(x), expected)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_nan_stays_in_its_row_and_survives_relu():
+    x = torch.ones(9, 64)
+    x[4, 0] = torch.nan
+    found = PackedLinear(torch.ones(48, 64), activation="relu")(x)
+    assert found.isnan().all(1).tolist() == [row == 4 for row in range(9)]
+
+
+def test_wrong_shapes_are_refused():
+    require("cpp", torch.float32)
+    layer = PackedLinear(torch.ones(4, 8), backend="cpp")
+    with pytest.raises(InputError, match="x must be"):
+        layer(torch.ones(2, 9))
+    with pytest.raises(InputError, match="residual must be"):
+        layer(torch.ones(2, 8), torch.ones(4))
+    with pytest.raises(InputError, match="cannot run on the cpp"):
+        PackedLinear(torch.ones(4, 7, dtype=torch.bfloat16), backend="cpp")

@@ -1,0 +1,44 @@
+import pytest
+
+from tsrt import InputError
+from tsrt.files import atomic_file, atomic_folder
+
+
+def fail_midway(writing, name=""):
+    with writing as draft:
+        (draft / name).write_text("half")
+        raise KeyboardInterrupt
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "out.csv"
+    path.write_text("old")
+    for writing, name in [
+        (atomic_file(path), ""),
+        (atomic_folder(tmp_path), "out.csv"),
+        (atomic_folder(tmp_path / "new"), "out.csv"),
+    ]:
+        with pytest.raises(KeyboardInterrupt):
+            fail_midway(writing, name)
+    assert [(p, p.read_text()) for p in tmp_path.iterdir()] == [(path, "old")]
+
+
+def test_a_link_and_a_private_mode_are_kept(tmp_path):
+    real, link = tmp_path / "real.csv", tmp_path / "link.csv"
+    real.touch(0o600)
+    link.symlink_to(real)
+    with atomic_file(link) as draft:
+        draft.write_text("new")
+    assert link.is_symlink()
+    assert (real.read_text(), real.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_impossible_paths_are_refused(tmp_path):
+    (tmp_path / "file").touch()
+    for writing in (
+        atomic_file(tmp_path),
+        atomic_file(tmp_path / "file/x"),
+        atomic_folder(tmp_path / "file"),
+    ):
+        with pytest.raises(InputError, match="Cannot write"), writing:
+            pass
