@@ -1,6 +1,7 @@
 """A fast runtime for time-series foundation models."""
 
 from importlib import import_module
+from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
 from tsrt.errors import InputError, InputWarning
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from tsrt.forecast.forecaster import Forecaster
     from tsrt.ops.imaging import to_image
 
+# In the checkout this folder hides the installed one, which holds the compiled modules.
+__path__ = extend_path(__path__, __name__)
 __version__ = "0.1.0"
 __all__ = [
     "Encoder",

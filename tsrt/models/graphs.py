@@ -2,6 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,7 +29,7 @@ class GraphRunner:
     def __init__(self, function: Function, device: torch.device) -> None:
         self.function, self.device = function, device
         self.graphs: OrderedDict[tuple, tuple[Tensor, Callable[[], Tensor]]] = OrderedDict()
-        self.pool = None
+        self.pool: Any = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
         staged = _stage(inputs, pin=self.device.type == "cuda")
@@ -46,20 +48,25 @@ class GraphRunner:
     def capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
         with torch.cuda.device(self.device):
             # A first run compiles the kernels and sets cuBLAS up, which a capture cannot do.
-            stream = torch.cuda.Stream()
+            stream = _capture_stream(self.device)
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 run()
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, self.pool, stream, capture_error_mode="thread_local"):
                 result = run()
-            self.pool = graph.pool()  # type: ignore[assignment]
+            self.pool = graph.pool()
 
         def replay() -> Tensor:
             graph.replay()
             return result
 
         return replay
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # one, since cuBLAS keeps a workspace for each stream
 
 
 def _padded_bytes(tensor: Tensor) -> int:

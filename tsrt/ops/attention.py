@@ -17,6 +17,8 @@ from tsrt import _layers
 from tsrt.errors import InputError
 from tsrt.ops.backends import Backend, Kernel, address, choose, needs_gradient, register, self_check
 
+TRITON_WIDTHS = (32, 64, 128)
+
 
 class Segments(NamedTuple):
     """Which tokens attend to one another. Make it with `from_labels`; all fields are int64."""
@@ -86,7 +88,7 @@ def segment_attention(
         common = "it computes in float32, and qkv is float64"
     kernels: dict[Kernel, str | None] = {
         "cpp": common or (None if width % 32 == 0 else "width must be a multiple of 32"),
-        "triton": common or (None if width in (32, 64, 128) else "width must be 32, 64 or 128"),
+        "triton": common or (None if width in TRITON_WIDTHS else "width must be 32, 64 or 128"),
     }
     chosen = choose("segment_attention", backend, qkv.device, kernels)
     if chosen == "torch":

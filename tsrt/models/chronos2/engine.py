@@ -11,6 +11,7 @@ from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
 from tsrt.models.graphs import GraphRunner
 from tsrt.models.layers import pack
+from tsrt.ops.attention import TRITON_WIDTHS
 from tsrt.ops.backends import unavailable
 
 MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
@@ -22,7 +23,9 @@ class Engine:
         self.model = packed = pack(model, device, dtype)
         self.forward = lambda tensors: packed(Tokens.unflatten(tensors))
         self.graphs: GraphRunner | None = None
-        if device.type == "cuda" and not unavailable("triton", device):
+        # Bucketed segments are cheap only in the kernel; the definition would pad them all.
+        has_kernel = self.config.head_width in TRITON_WIDTHS and not unavailable("triton", device)
+        if device.type == "cuda" and has_kernel:
             self.graphs = GraphRunner(self.forward, device)
         self._lock = threading.Lock()
 
