@@ -1,0 +1,133 @@
+// The CPU launcher: a core to a series, and SIMD lanes along each row of its image.
+#include <utility>
+
+#include "common/parallel.h"
+#include "common/simd.h"
+#include "imaging/launch.h"
+
+namespace tsrt::imaging {
+namespace {
+
+constexpr int64_t kWorthAThread = 1 << 16;  // numbers read or written
+constexpr int kTileWidth = 1024;
+
+template <int Lanes>
+struct Core {
+  static constexpr int rank = 0, size = 1, lanes = Lanes;
+  using Doubles = Vector<Lanes, double>;
+
+  static Doubles load(const double* from) { return tsrt::load<Lanes>(from); }
+  static double lane(Doubles values, int index) { return values[index]; }
+  static void sync() {}
+
+  template <class Body>
+  static void each(int count, const Body& body) {
+#pragma GCC ivdep
+    for (int i = 0; i < count; ++i) body(i);
+  }
+
+  template <class Body>
+  static void each(int rows, int columns, const Body& body) {
+    for (int row = 0; row < rows; ++row) each(columns, [&](int column) { body(row, column); });
+  }
+
+  template <class Op>
+  static double reduce(double value, Op) {
+    return value;
+  }
+
+  template <class Op>
+  static double reduce(Doubles values, Op op) {
+    for (int half = Lanes / 2; half > 0; half /= 2)
+      for (int i = 0; i < half; ++i) values[i] = op(values[i], values[i + half]);
+    return values[0];
+  }
+};
+
+template <class Method>
+void paint(const Method method, const Job& job, int64_t item, Span ys, Span xs) {
+  Arena arena = job.arena(item);
+  const auto sketch = method.sketch(arena);
+  const Axis rows = method.rows(sketch);
+  const int64_t width = method.canvas.width, plane = width * method.canvas.height;
+  const int count = xs.stop - xs.first;
+  const auto compute = [&](int cell, float* to, float gain, float offset) {
+    const auto row = method.row(sketch, cell);
+    Core<2>::each(count, [&](int x) {
+      to[x] = method.pixel(row, method.column(sketch, xs.first + x)) * gain + offset;
+    });
+  };
+
+  // Enlarging reads the same two rows of cells many times, so they are kept.
+  alignas(64) float kept[2][kTileWidth];
+  float *lower = kept[0], *upper = kept[1];
+  int lower_cell = -1, upper_cell = -1;
+  for (int y = ys.first; y < ys.stop; ++y) {
+    float* out = job.images + item * job.channels * plane + y * width + xs.first;
+    if (!rows.blends() && job.channels == 1) {
+      compute(y, out, job.gain[0], job.offset[0]);
+      continue;
+    }
+    const Tap tap = rows.tap(y);
+    if (tap.lower == upper_cell) std::swap(lower, upper), std::swap(lower_cell, upper_cell);
+    if (tap.lower != lower_cell) compute(lower_cell = tap.lower, lower, 1, 0);
+    if (tap.weight > 0 && tap.upper != upper_cell) compute(upper_cell = tap.upper, upper, 1, 0);
+    const float* other = tap.weight > 0 ? upper : lower;
+    for (int c = 0; c < job.channels; ++c, out += plane) {
+      const float gain = job.gain[c], offset = job.offset[c];
+      Core<2>::each(count,
+                    [&](int x) { out[x] = blend(lower[x], other[x], tap.weight) * gain + offset; });
+    }
+  }
+}
+
+int useful(int threads, int64_t numbers) {
+  return static_cast<int>(clamp<int64_t>(numbers / kWorthAThread, 1, threads));
+}
+
+}  // namespace
+
+template <class Method>
+void Cpu::draw(const Method& method, const Job& job) const {
+  const int height = method.canvas.height, width = method.canvas.width;
+  const int workers =
+      useful(threads, job.count * (int64_t{height} * width * job.channels + job.series_stride));
+  const auto sketch = [&](int64_t item) {
+    with_simd([&]<int Lanes>() { prepare(Core<Lanes / 2>{}, Method(method), job, item); });
+  };
+  const auto paint_rows = [&](int64_t item, Span ys) {
+    with_simd([&]<int Lanes>() {
+      for (int x = 0; x < width; x += kTileWidth)
+        paint(method, job, item, ys, {x, lesser(x + kTileWidth, width)});
+    });
+  };
+
+  if (job.count >= 4 * workers || workers == 1) {
+    return parallel_for(job.count, workers, [&](int64_t item) {
+      sketch(item);
+      paint_rows(item, {0, height});
+    });
+  }
+  const Axis bands(height, lesser(workers, height), true);
+  parallel_for(job.count, workers, sketch);
+  parallel_for(job.count * bands.size, workers,
+               [&](int64_t task) { paint_rows(task / bands.size, bands.span(task % bands.size)); });
+}
+
+template <class T>
+void Cpu::fill_gaps(const T* series, int64_t count, int length, double* filled) const {
+  parallel_for(count, useful(threads, count * length), [&](int64_t item) {
+    for (int i = 0; i < length; ++i)
+      fill_point(series + item * length, length, i, filled + item * length);
+  });
+}
+
+void Cpu::find_periods(const double* spectra, int64_t count, int length, int64_t* periods) const {
+  parallel_for(count, useful(threads, count * length), [&](int64_t item) {
+    periods[item] = find_period(Core<2>{}, spectrum_of(spectra, length, item), length);
+  });
+}
+
+TSRT_INSTANTIATE(Cpu);
+
+}  // namespace tsrt::imaging

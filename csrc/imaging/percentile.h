@@ -1,0 +1,158 @@
+// An exact percentile of the distances between all pairs of points, without listing them.
+#pragma once
+
+#include "imaging/shared.h"
+
+namespace tsrt::imaging {
+
+// The ordered pairs within some limit, and the distances on either side of that limit.
+struct Census {
+  double pairs, inside, outside;
+};
+
+// One member's share of a census. A NaN distance counts on neither side.
+template <class Team>
+struct Tally {
+  using Doubles = typename Team::Doubles;
+  Doubles pairs{}, inside{}, outside = Doubles{} + kInfinity;
+
+  TSRT_SHARED void add(Doubles distance, double limit) {
+    pairs = distance <= limit ? pairs + 1 : pairs;
+    inside = greater(distance <= limit ? distance : Doubles{}, inside);
+    outside = lesser(distance > limit ? distance : Doubles{} + kInfinity, outside);
+  }
+
+  TSRT_SHARED Census across(const Team& team) const {
+    return {team.reduce(pairs, Sum{}), team.reduce(inside, Most{}), team.reduce(outside, Least{})};
+  }
+};
+
+// Halfway between two non-negative numbers in their order as floats.
+TSRT_SHARED double halfway(double low, double high) {
+  uint64_t from, to;
+  memcpy(&from, &low, sizeof from);
+  memcpy(&to, &high, sizeof to);
+  from += (to - from) / 2;
+  memcpy(&low, &from, sizeof low);
+  return low;
+}
+
+// The least distance that has `wanted` of the count * count pairs within it. The answer stays
+// between two real distances. Secant steps take about ten censuses on ordinary data; after
+// kFreeSteps every other step bisects, which bounds the rest.
+template <class TakeCensus>
+TSRT_SHARED double select_distance(int count, double wanted, double guess, double farthest,
+                                   const TakeCensus& take_census) {
+  constexpr int kFreeSteps = 14;
+  double low = 0, high = farthest, pairs_below = 0, pairs_to_high = 1.0 * count * count;
+  double last_limit = 0, last_pairs = count;
+  for (int step = 0; low < high; ++step) {
+    if (!(guess >= low && guess < high))
+      guess = blend(low, high, (wanted - 0.5 - pairs_below) / (pairs_to_high - pairs_below));
+    if (step >= kFreeSteps && step % 2) guess = halfway(low, high);
+    const double limit = guess < high ? guess : low;
+    const Census census = take_census(limit);
+    if (census.pairs >= wanted) {
+      high = lesser(census.inside, limit), pairs_to_high = census.pairs;
+      if (census.pairs < wanted + 2) break;  // distances come in twos, so no lower one will do
+    } else {
+      low = census.outside, pairs_below = census.pairs;
+      if (census.pairs + 2 >= wanted) return low;
+    }
+    guess = limit + (wanted - census.pairs) * (limit - last_limit) / (census.pairs - last_pairs);
+    last_limit = limit, last_pairs = census.pairs;
+  }
+  return high;
+}
+
+// How many of the first `count` indices pass `before`, which must hold for a prefix of them.
+template <class Before>
+TSRT_SHARED int prefix_length(int count, const Before& before) {
+  if (count == 0) return 0;
+  int start = 0;
+  for (int half = count / 2; half > 0; count -= half, half = count / 2)
+    start = before(start + half) ? start + half : start;
+  return start + before(start);
+}
+
+// How many of `values` pass `counts`, in each lane. Four sums, so that additions overlap.
+template <class Doubles, class Counts>
+TSRT_SHARED Doubles count_passing(const double* values, int first, int stop, const Counts& counts) {
+  Doubles a{}, b{}, c{}, d{};
+  for (; first + 4 <= stop; first += 4) {
+    a = counts(values[first], a), b = counts(values[first + 1], b);
+    c = counts(values[first + 2], c), d = counts(values[first + 3], d);
+  }
+  for (; first < stop; ++first) a = counts(values[first], a);
+  return a + b + c + d;
+}
+
+// Sorts with no branch on the data and no member waiting on another: each value works out its own
+// place, first in a short run by comparing with all of it, then in pairs of runs by bisection.
+// Both buffers hold count + kMostLanes numbers; the one returned is padded with NaN.
+template <class Team>
+TSRT_SHARED const double* sort(const Team& team, const double* values, int count, double* from,
+                               double* to) {
+  using Doubles = typename Team::Doubles;
+  constexpr int kRun = 512;
+  team.each(count, [&](int i) { from[i] = values[i]; });
+  team.each(kMostLanes, [&](int i) { from[count + i] = to[count + i] = NAN; });
+  team.sync();
+  for (int i = team.rank * Team::lanes; i < count; i += team.size * Team::lanes) {
+    const int first = i / kRun * kRun, stop = lesser(first + kRun, count);
+    const Doubles own = team.load(from + i);
+    // Of equal values, the earlier goes first.
+    const Doubles ahead =
+        count_passing<Doubles>(from, first, i,
+                               [&](double v, Doubles sum) { return v <= own ? sum + 1 : sum; }) +
+        count_passing<Doubles>(from, i, stop,
+                               [&](double v, Doubles sum) { return v < own ? sum + 1 : sum; });
+    for (int lane = 0; lane < lesser(int{Team::lanes}, count - i); ++lane) {
+      int place = first + static_cast<int>(team.lane(ahead, lane));
+      for (int other = 0; other < lane; ++other) place += from[i + other] == from[i + lane];
+      to[place] = from[i + lane];
+    }
+  }
+  team.sync();
+  for (int run = kRun; run < count; run *= 2) {
+    double* runs = to;
+    to = from, from = runs;
+    team.each(count, [&](int i) {
+      const int own = i & -run, other = own ^ run;
+      const int ahead = prefix_length(clamp(count - other, 0, run), [&](int j) {
+        return other < own ? runs[other + j] <= runs[i] : runs[other + j] < runs[i];
+      });
+      to[lesser(own, other) + i - own + ahead] = runs[i];
+    });
+    team.sync();
+  }
+  return to;
+}
+
+// A census of sorted points in linear time: each one's reach ends no earlier than the last one's.
+template <class Team>
+TSRT_SHARED Census census_of_sorted(const Team& team, const double* sorted, int count,
+                                    double limit) {
+  const int share = divide_up(divide_up(count, Team::lanes), team.size) * Team::lanes;
+  const int first = lesser(team.rank * share, count), stop = lesser(first + share, count);
+  Tally<Team> tally;
+  double passed = 0;
+  int reach = prefix_length(first < stop ? count : 0,
+                            [&](int j) { return sorted[j] - sorted[first] <= limit; });
+  for (int i = first; i < stop; i += Team::lanes) {
+    const int lanes = lesser(int{Team::lanes}, stop - i);
+    const auto own = team.load(sorted + i);
+    const double last = sorted[i + lanes - 1];
+    passed += static_cast<double>(--reach) * lanes;
+    for (;; ++reach) {
+      tally.add(sorted[reach] - own, limit);
+      if (!(sorted[reach] - last <= limit)) break;
+    }
+  }
+  Census census = tally.across(team);
+  // Each point has counted all those before it, near or not, and the near ones after it.
+  census.pairs = 2 * (census.pairs + team.reduce(passed, Sum{})) - 1.0 * count * count;
+  return census;
+}
+
+}  // namespace tsrt::imaging
