@@ -1,8 +1,8 @@
 """What a caller may say about a table. Whatever is left unsaid is inferred."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 from tsrt.errors import InputError
 
@@ -37,3 +37,14 @@ class ReadOptions:
             if (value := getattr(self, name)) not in (None, *get_args(kind)):
                 choices = ", ".join(map(repr, get_args(kind)))
                 raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+
+    def for_future(self) -> "ReadOptions":
+        """The options that carry over to a second table, of future covariates."""
+        return replace(self, header_row=None, sheet=None, separator=None, encoding=None)
+
+
+def as_names(given: Any) -> tuple[Any, ...] | None:
+    """One name, or several, as a tuple."""
+    if given is None:
+        return None
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

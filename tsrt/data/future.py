@@ -1,0 +1,106 @@
+"""A second table, of what covariates will be."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tsrt.data.calendars import Calendar, Ints
+from tsrt.data.ids import group_rows
+from tsrt.data.panel import Series
+from tsrt.data.roles import Roles, drop_timeless_rows, read_categories, read_numbers
+from tsrt.data.table import Table
+from tsrt.data.tasks import MAX_HORIZON
+from tsrt.data.time_column import TimeFinder
+
+
+def add_future(
+    all_series: list[Series], roles: Roles, future: Table, horizon: int | None
+) -> list[Series]:
+    """Continue each series' covariates. A table without the id columns applies to every series."""
+    names = {
+        roles.table.find([name])[0]: name
+        for name in future.columns
+        if future.frame[name].notna().any()
+    }
+    calendar = all_series[0].calendar
+    future, units = _units(future, roles, calendar)
+    columns = {
+        name: (read_categories if past.dtype == object else read_numbers)(future, names[name])
+        for name, past in roles.covariates.items()
+        if name in names
+    }
+    ids = future.find(roles.ids) if any(name in names for name in roles.ids) else []
+    groups = pd.Series(np.arange(len(future))).groupby(group_rows(future, ids)).indices
+    labels = [future.labels(name) for name in ids]
+    rows_of = {
+        tuple(
+            str(values[codes[rows[0]]]) if codes[rows[0]] >= 0 else "None"
+            for codes, values in labels
+        ): rows
+        for rows in groups.values()
+    }
+
+    ends = calendar.units(np.array([series.anchor for series in all_series]))
+    extended = []
+    for series, end in zip(all_series, ends, strict=True):
+        rows = rows_of.get(tuple(map(str, series.key)) if ids else ())
+        if rows is None:
+            raise future.error(f"there are no rows for {series.name}. Add them.")
+        if units is None:
+            steps = np.arange(1, len(rows) + 1)
+        else:
+            steps = (units[rows] - end + calendar.stride // 2) // calendar.stride
+        _check_reach(future, series, steps, horizon or 1)
+        wanted = (steps >= 1) & (steps <= (horizon or MAX_HORIZON))
+        rows, steps = rows[wanted], steps[wanted]
+        if len(np.unique(steps)) < len(steps):
+            twice = rows[steps == np.argmax(np.bincount(steps))]
+            raise future.error(f"{future.rows(twice)} are one step of {series.name}. Keep one.")
+        known = {
+            name: _continued(series.covariates[name], len(series) - 1 + steps, values[rows])
+            for name, values in columns.items()
+        }
+        extended.append(replace(series, covariates=series.covariates | known))
+    return extended
+
+
+def _units(future: Table, roles: Roles, calendar: Calendar) -> tuple[Table, Ints | None]:
+    if roles.times is None:
+        return future, None
+    if roles.times.spelling in ("day first", "month first"):
+        day_first = roles.times.spelling == "day first"
+        future = replace(future, options=replace(future.options, day_first=day_first))
+    times = TimeFinder(future).named(future.find(roles.times.columns))
+    future, times = drop_timeless_rows(future, times)
+    values = times.values
+    dated = isinstance(values, pd.DatetimeIndex)
+    if dated != (calendar.clock.unit is not None) or (
+        isinstance(values, pd.DatetimeIndex) and values.tz and not calendar.clock.zone
+    ):
+        raise future.error(
+            f"its times, such as {values[0]}, are not of the same kind as those of "
+            f"{roles.table.source}, such as {roles.times.values[0]}. Write both alike."
+        )
+    return future, calendar.units(calendar.clock.stamps(values))
+
+
+def _check_reach(future: Table, series: Series, steps: Ints, horizon: int) -> None:
+    """Rows may be missing in between, as holidays are, but the table must span the forecast."""
+    known = max(len(column) for column in [series.values[0], *series.covariates.values()])
+    late = steps.min() > known - len(series) + 1 + horizon // 4
+    if steps.max() < horizon or (late and horizon > 1):
+        first, last = series.times(len(series), len(series) + horizon).astype(str)[[0, -1]]
+        raise future.error(
+            f"the rows for {series.name} do not cover the forecast, which runs from {first} to "
+            f"{last}. Give a row for each step."
+        )
+
+
+def _continued(column: NDArray[Any], steps: Ints, values: NDArray[Any]) -> NDArray[Any]:
+    longer = np.full(max(len(column), steps.max(initial=0) + 1), np.nan, dtype=column.dtype)
+    longer[: len(column)] = column
+    longer[steps] = values
+    return longer

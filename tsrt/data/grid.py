@@ -1,0 +1,202 @@
+"""Rows to series on their grid, and the note that says what was read."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tsrt.data.calendars import Ints
+from tsrt.data.future import add_future
+from tsrt.data.panel import Panel, Series
+from tsrt.data.roles import Roles
+from tsrt.data.steps import Steps, place_rows, series_name
+from tsrt.data.table import Table, counted, listed
+
+MAX_VALUES = 1_000_000_000
+_MOST_STEPS_A_ROW = 100
+
+
+def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
+    placed, table = place_rows(roles), roles.table
+    starts = placed.starts
+    lengths = placed.steps[starts[1:] - 1] + 1
+    _check_size(placed, lengths, table)
+    offsets = np.append(0, np.cumsum(lengths))
+    cells = None if offsets[-1] == len(placed.steps) else offsets[placed.groups] + placed.steps
+    grid = {name: _on_grid(v, cells, offsets[-1]) for name, v in placed.columns.items()}
+    values = np.stack([grid.pop(name) for name in roles.targets])
+
+    ids = _id_frame(roles, placed.rows[starts[:-1]])
+    keys = list(zip(*(_plain(ids[name]) for name in roles.ids), strict=True)) or [()]
+    names = [series_name(table, roles.ids, key) for key in keys]
+    begins, ends = _observed_spans(values, offsets)
+    used = _usable_targets(roles, names, begins, ends)
+    end = np.where(used, ends, 0).max(axis=0)
+    begin = np.zeros_like(end) if grid else np.where(used, begins, lengths).min(axis=0)
+    anchors = placed.calendar.shift(placed.anchors, np.where(end > 0, end - lengths, 0))
+    known = {name: _observed_spans(column[None], offsets)[1][0] for name, column in grid.items()}
+
+    targets, all_series = tuple(roles.targets), []
+    kept = np.flatnonzero(used.any(axis=0))
+    for i in kept.tolist():
+        at, mine = offsets[i], used[:, i]
+        history = values[:, at + begin[i] : at + end[i]]
+        all_series.append(
+            Series(
+                keys[i],
+                names[i],
+                targets
+                if mine.all()
+                else tuple(t for t, u in zip(targets, mine, strict=True) if u),
+                history if mine.all() else history[mine],
+                {name: grid[name][at : at + max(end[i], known[name][i])] for name in grid},
+                placed.calendar,
+                int(anchors[i]),
+            )
+        )
+    if future is not None:
+        all_series = add_future(all_series, roles, future, horizon)
+    panel = Panel(
+        table.source,
+        all_series,
+        ids.iloc[kept].reset_index(drop=True),
+        _time_name(roles),
+        tuple(name for name, rows in zip(targets, used, strict=True) if rows.any()),
+        tuple(grid),
+        placed.calendar,
+    )
+    _describe(panel, roles)
+    if absent := int(offsets[-1]) - len(placed.steps):
+        table.warn(
+            f"{counted(absent, 'step')} had no row, and count as missing{_longest_gap(placed, table)}."
+        )
+    if (end < lengths)[kept].any():
+        table.tell("the last rows have no target, so the history ends at the last observed value.")
+    if horizon is not None:
+        _check_known_ahead(panel, horizon, table)
+    return panel
+
+
+def _check_size(placed: Steps, lengths: Ints, table: Table) -> None:
+    steps = float(lengths.sum(dtype=np.float64))
+    if steps > max(_MOST_STEPS_A_ROW * len(placed.steps), 1e5) * (
+        100 if table.options.freq else 1
+    ) or (steps * len(placed.columns) > MAX_VALUES):
+        raise table.error(
+            f"{counted(len(placed.steps), 'row')} would spread over {steps:,.0f} steps "
+            f"({placed.calendar.name}){_longest_gap(placed, table)}. Correct that time, or give a "
+            f"longer step with {table.option('freq')}. The limit is {MAX_VALUES:,} values."
+        )
+
+
+def _longest_gap(placed: Steps, table: Table) -> str:
+    gaps = np.diff(placed.steps)
+    at = int(np.argmax(gaps))
+    return f"; the longest gap is {gaps[at] - 1:,}, between {table.rows(placed.rows[at : at + 2])}"
+
+
+def _on_grid(values: NDArray[Any], cells: Ints | None, size: int) -> NDArray[Any]:
+    if cells is None:
+        return values
+    grid = np.full(size, np.nan, dtype=values.dtype)
+    grid[cells] = values
+    return grid
+
+
+def _id_frame(roles: Roles, rows: NDArray[np.intp]) -> pd.DataFrame:
+    columns = {}
+    for name in roles.ids:
+        codes, labels = roles.table.labels(name)
+        values = labels.to_numpy()[codes[rows]]
+        columns[name] = np.where(codes[rows] < 0, None, values) if codes[rows].min() < 0 else values  # type: ignore[call-overload]
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
+
+
+def _plain(column: pd.Series) -> list[Any]:
+    return column.astype(object).where(column.notna(), None).tolist()
+
+
+def _observed_spans(values: NDArray[Any], offsets: Ints) -> tuple[Ints, Ints]:
+    """[rows, series]: the first step with a value, and the one after the last; 0 if none."""
+    begins = np.zeros((len(values), len(offsets) - 1), dtype=np.int64)
+    ends = np.broadcast_to(np.diff(offsets), begins.shape).copy()
+    for row, missing in enumerate(pd.isna(values)):
+        if missing.any():
+            seen = np.append(np.flatnonzero(~missing), 0)
+            at = np.searchsorted(seen[:-1], offsets)
+            has_any = at[1:] > at[:-1]
+            begins[row] = (seen[at[:-1]] - offsets[:-1]) * has_any
+            ends[row] = (seen[at[1:] - 1] + 1 - offsets[:-1]) * has_any
+    return begins, ends
+
+
+def _usable_targets(roles: Roles, names: list[str], begins: Ints, ends: Ints) -> NDArray[np.bool_]:
+    """[targets, series]. Of inferred targets, those that are empty or ended long ago are skipped."""
+    table, targets = roles.table, list(roles.targets)
+
+    def which(marked: NDArray[np.bool_]) -> str:
+        if not roles.ids:
+            return listed(t for t, rows in zip(targets, marked, strict=True) if rows.any())
+        return listed(np.argwhere(marked), 3, lambda at: f"{targets[at[0]]!r} of {names[at[1]]}")
+
+    empty, latest = ends == 0, ends.max(axis=0)
+    if empty.all() or (table.options.targets is not None and empty.any()):
+        raise table.error(f"every value is missing in {which(empty)}. Fill it in or leave it out.")
+    if table.options.targets is not None:
+        return ~empty
+    span = latest - np.where(empty, latest, begins).min(axis=0)
+    stale = ~empty & (latest - ends > np.clip(span // 5, 12, 200))
+    if empty.any():
+        table.warn(f"skipped {which(empty)}: no values.")
+    if stale.any():
+        table.warn(f"skipped {which(stale)}: ended long before the other targets.")
+    if (early := ~empty & ~stale & (ends < latest)).any():
+        table.tell(
+            f"{which(early)} ended before the other targets. Name it with "
+            f"{table.option('targets')} to start from its own last value."
+        )
+    return ~empty & ~stale
+
+
+def _time_name(roles: Roles) -> Hashable:
+    if roles.times is not None:
+        first = roles.times.columns[0]
+        if len(roles.times.columns) == 1 or roles.table.numbers(first) is None:
+            return first
+    name = "step" if roles.times is None else "date"
+    return f"{name}_" if name in roles.ids else name
+
+
+def _describe(panel: Panel, roles: Roles) -> None:
+    table, times = roles.table, roles.times
+    rows = counted(len(table), "row")
+    if times is None:
+        table.tell(f"{rows} and no time column, so steps are {panel.calendar.name}.")
+    else:
+        clock = panel.calendar.clock
+        extremes = clock.stamps(times.values[[np.argmin(roles.ranks), np.argmax(roles.ranks)]])
+        first, last = clock.times(extremes).astype(str)
+        spelling = f" ({times.spelling})" if times.spelling else ""
+        renumbered = "; rows are consecutive steps" * (table.options.duplicates == "renumber")
+        table.tell(
+            f"{rows}; time {listed(times.columns)}{spelling}, {panel.calendar.name}, "
+            f"from {first} to {last}{renumbered}."
+        )
+    parts = [f"{len(panel.series):,} series by {listed(roles.ids)}"] if roles.ids else []
+    for role, names in ("target", panel.targets), ("covariate", panel.covariates):
+        parts += [f"{role}{'s' * (len(names) > 1)} {listed(names)}"] if names else []
+    if blank := sum(np.count_nonzero(np.isnan(roles.targets[name])) for name in panel.targets):
+        parts.append(counted(blank, "missing value"))
+    table.tell("; ".join(parts) + ".")
+    if unused := [f"{listed(names)} ({why})" for why, names in roles.unused.items() if names]:
+        table.tell(f"not used: {'; '.join(unused)}.")
+
+
+def _check_known_ahead(panel: Panel, horizon: int, table: Table) -> None:
+    for series in panel.series if panel.covariates else ():
+        for name, column in series.covariates.items():
+            if 0 < (known := len(column) - len(series)) < horizon:
+                table.warn(f"{name!r} is known for only {known:,} of the {horizon:,} steps ahead.")
+                return

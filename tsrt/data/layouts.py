@@ -1,0 +1,161 @@
+"""Tables whose time runs across the columns, or inside the cells, turned to one row a step."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from tsrt.data.cells import Kind, kind_of
+from tsrt.data.ids import is_label
+from tsrt.data.table import Table, counted, listed
+from tsrt.data.time_column import TimeFinder, is_year_name, part_number
+
+_FEWEST_NUMBERED = 8
+
+
+def one_row_a_step(table: Table) -> Table:
+    options = table.options
+    if lists := [name for name in table.columns if _holds_lists(table.frame[name])]:
+        return _unpack_lists(table, lists)
+    named = [*(options.targets or ()), *(options.time or ())]
+    if options.series_in == "columns" or (
+        not options.series_in and any(n in table.frame for n in named)
+    ):
+        return table
+    if (months := _month_columns(table)) and (year := _year_column(table, months)) is not None:
+        return _stack_months(table, year, months)
+    if steps := _step_columns(table):
+        return _stack_steps(table, steps)
+    return table
+
+
+def _holds_lists(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and isinstance(column.iloc[0], list | np.ndarray)
+
+
+def _unpack_lists(table: Table, lists: list[Hashable]) -> Table:
+    """One record a series, as GluonTS and the Chronos data sets have it."""
+    frame = table.frame
+    lengths = {
+        name: frame[name].map(lambda cell: len(cell) if np.ndim(cell) else 0) for name in lists
+    }
+    longest = max(lengths.values(), key=lambda length: length.sum())
+    if longest.mean() < 2 or any(
+        np.ndim(cell) != 1 or isinstance(next(iter(cell), None), dict | str) and len(lists) == 1
+        for cell in (frame[name].iloc[0] for name in lists if lengths[name] is longest)
+    ):
+        return table.with_frame(frame.drop(columns=lists))
+    series = [name for name in lists if lengths[name].equals(longest)]
+    labels = [name for name in table.columns if name not in lists and name != "start"]
+    table, ids = _row_ids(table.with_frame(frame[[*labels, *series]]), labels)
+    unpacked = table.frame[[*ids, *series]].explode(series).infer_objects()
+    table.tell(f"each row holds a whole series, in {listed(series)}.")
+    return replace(table, frame=unpacked, options=replace(table.options, ids=ids))
+
+
+def _month_columns(table: Table) -> dict[Hashable, int]:
+    """The columns Jan to Dec, 1 to 12 or Q1 to Q4, and the month in which each starts."""
+    texts = {name: str(name).strip().lower() for name in table.columns}
+    quarters = {
+        n: int(t[-1]) * 3 - 2 for n, t in texts.items() if re.fullmatch(r"q(tr)? ?[1-4]", t)
+    }
+    numbered = {name: int(text) for name, text in texts.items() if text.isdecimal()}
+    named = {n: m for n, text in texts.items() if n not in quarters and (m := part_number(text))}
+    for months, step in (named, 1), (numbered, 1), (quarters, 3):
+        if sorted(months.values()) == list(range(1, 13, step)):
+            return months
+    return {}
+
+
+def _year_column(table: Table, months: dict[Hashable, int]) -> Hashable | None:
+    for name in sorted(table.columns, key=lambda name: not is_year_name(name)):
+        if name not in months and (numbers := table.numbers(name)) is not None:
+            years = numbers.values
+            if np.mean((years >= 1000) & (years <= 2200) & (years % 1 == 0)) > 0.8:
+                return name
+    return None
+
+
+def _stack_months(table: Table, year: Hashable, months: dict[Hashable, int]) -> Table:
+    labels = [n for n in table.columns if n != year and n not in months and is_label(table, n)]
+    stacked = _stack(table, [*labels, year], list(months)).rename(columns={year: "year"})
+    stacked["month"] = np.tile(list(months.values()), len(table))
+    unused = [name for name in table.columns if name not in (year, *months, *labels)]
+    rest = f"; left out {listed(unused)}" if unused else ""
+    table.tell(f"read one row a year, with {len(months)} columns for its parts{rest}.")
+    return replace(table, frame=stacked, options=replace(table.options, time=["year", "month"]))
+
+
+def _step_columns(table: Table) -> dict[Hashable, object]:
+    """The columns that are named for dates, years or steps (d_1, d_2...), and the time of each."""
+    texts = {name: str(name).strip() for name in table.columns}
+    dated = {name: text for name, text in texts.items() if kind_of(text) is Kind.DATE}
+    years = {
+        name: int(match[1])
+        for name, text in texts.items()
+        if (match := re.fullmatch(r"(?:[XYF]|FY ?)?(1[5-9]\d\d|2[01]\d\d)(?: \[YR\d+\])?", text))
+    }
+    numbered = {n: m for n, text in texts.items() if (m := re.fullmatch(r"(\D*)(\d+)", text))}
+    stems = [match[1] for match in numbered.values()]
+    stem = max(set(stems), key=stems.count, default=None)
+    steps = {name: int(match[2]) for name, match in numbered.items() if match[1] == stem}
+    counting = all(b - a == 1 for a, b in pairwise(steps.values()))
+
+    insisted = table.options.series_in == "rows"
+    found: dict[Hashable, object] = {}
+    if len(dated) >= 3 or len(years) >= max(3, len(steps)):
+        found = dict(dated if len(dated) >= 3 else years)
+    elif counting and len(steps) >= _FEWEST_NUMBERED:
+        names_rows = any(
+            n not in steps and table.numbers(n) is None and table.frame[n].is_unique for n in texts
+        )
+        found = dict(steps) if insisted or names_rows or len(steps) > 4 * len(table) else {}
+    if insisted:
+        return found or {n: i for i, n in enumerate(n for n in texts if not is_label(table, n))}
+    if found and (times := TimeFinder(table, list(found)).find()) is not None:
+        return found if len(dated) >= 3 and times.values.has_duplicates else {}
+    return found
+
+
+def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:
+    table, ids = _row_ids(table, [name for name in table.columns if name not in steps])
+    times = list(steps.values())
+    time = "date" if isinstance(times[0], str) else "year" if min(times) >= 1500 else "step"  # type: ignore[type-var, operator]
+    time += "_" * (time in ids)
+    stacked = _stack(table, ids, list(steps))
+    stacked[time] = pd.Index(times).take(np.tile(np.arange(len(times)), len(table)))
+    table.tell(
+        f"read each row as a series, over {counted(len(steps), 'column')} from "
+        f"{next(iter(steps))!r} on; {table.option('series_in', 'columns')} reads it the other way."
+    )
+    return replace(table, frame=stacked, options=replace(table.options, time=[time], ids=ids))
+
+
+def _row_ids(table: Table, others: Sequence[Hashable]) -> tuple[Table, list[Hashable]]:
+    """Columns that name each row; a column of row numbers is added if there are none."""
+    if table.options.ids is not None:
+        return table, table.find(table.options.ids)
+    labels = [name for name in others if is_label(table, name)] or list(others[:1])
+    codes = pd.DataFrame({name: table.labels(name)[0] for name in labels})
+    for name in labels:
+        if codes[name].is_unique and codes[name].min() >= 0:
+            return table, [name]
+    varying = [name for name in labels if codes[name].nunique() > 1]
+    for count in range(2, len(varying) + 1):
+        if not codes.duplicated(varying[:count]).any():
+            return table, varying[:count]
+    name = "row" if "series" in table.frame else "series"
+    return table.with_frame(table.frame.assign(**{name: np.arange(len(table))})), [name]
+
+
+def _stack(table: Table, kept: Sequence[Hashable], columns: Sequence[Hashable]) -> pd.DataFrame:
+    """The `kept` columns, repeated, beside the cells of `columns`, row by row."""
+    stacked = table.frame[list(kept)].take(np.repeat(np.arange(len(table)), len(columns)))
+    cells = pd.concat([table.frame[name] for name in columns], ignore_index=True)
+    by_row = np.arange(len(cells)).reshape(len(columns), -1).T.ravel()
+    name = next(iter(table.options.targets or ["value"]))
+    stacked[f"{name}_" if name in kept else name] = cells.array.take(by_row)
+    return stacked

@@ -1,0 +1,210 @@
+"""Files of every format, and data frames, to a `Table`."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tsrt.data.delimited import read_delimited
+from tsrt.data.header import HEAD_ROWS, find_header, name_columns, trim_sheet
+from tsrt.data.json_tables import read_json
+from tsrt.data.options import ReadOptions
+from tsrt.data.table import TEXT, Table, listed
+from tsrt.errors import InputError
+
+MAX_BYTES = 8 << 30
+_FEW_COLUMNS = 32
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d-]|\[\s*(null|NaN))')
+
+
+def load_table(source: Any, options: ReadOptions, frame_name: str) -> Table:
+    """Read a path, "-" for standard input, or a data frame. Content decides the format."""
+    if isinstance(source, str | PathLike):
+        data, name = read_bytes(source)
+        table = _from_bytes(data, name, options)
+    else:
+        table = Table(_flat(as_frame(source, frame_name)), frame_name, options, from_file=False)
+    if table.frame.empty:
+        raise table.error("there are no rows of data.")
+    return table
+
+
+def as_frame(source: Any, name: str) -> pd.DataFrame:
+    if isinstance(source, pd.Series):
+        return source.to_frame("target" if source.name is None else source.name)
+    if isinstance(source, pd.DataFrame):
+        return source
+    if hasattr(source, "to_pandas"):  # Polars and Arrow
+        return source.to_pandas()
+    raise InputError(f"{name} must be a data frame, not a {type(source).__name__}.")
+
+
+def read_bytes(path: str | PathLike[str]) -> tuple[bytes, str]:
+    """A file's content, unpacked if it is gzip, and what messages call it."""
+    name = "standard input" if str(path) == "-" else str(path)
+    too_large = InputError(f"{name} is larger than {MAX_BYTES >> 30} GiB. Split it by id.")
+    try:
+        if str(path) != "-":
+            file = Path(path).expanduser()
+            if file.stat().st_size > MAX_BYTES:
+                raise too_large
+            with file.open("rb") as stream:
+                data = stream.read() if file.is_file() else _read_stream(stream, too_large)
+        elif sys.stdin.isatty():
+            raise InputError("Nothing is piped to standard input. Give a file name.")
+        else:
+            data = _read_stream(sys.stdin.buffer, too_large)
+        if data.startswith(b"\x1f\x8b"):
+            data = _read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), too_large)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}."
+        ) from error
+    if not data or data.isspace():
+        raise InputError(f"{name} is empty.")
+    return data, name
+
+
+def as_utf8(data: bytes, name: str, encoding: str | None = None) -> bytes:
+    """Text in any encoding as UTF-8, without a byte-order mark."""
+    if encoding is None:
+        if data.isascii() and b"\0" not in data[:16]:
+            return data
+
+        from charset_normalizer import from_bytes
+
+        best = from_bytes(data).best()
+        if best is None:
+            raise InputError(f"{name} is not text, Parquet, Excel or .npy. Save it as one of them.")
+        encoding = best.encoding
+    try:
+        return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"Cannot read {name} as {encoding}: {error}. Set --encoding.") from error
+
+
+def _read_stream(stream: Any, too_large: InputError) -> bytes:
+    gathered = io.BytesIO()
+    while block := stream.read(1 << 24):
+        if gathered.tell() + len(block) > MAX_BYTES:
+            raise too_large
+        gathered.write(block)
+    return gathered.getvalue()
+
+
+def _from_bytes(data: bytes, name: str, options: ReadOptions) -> Table:
+    if data.startswith(_WORKBOOK):
+        return _workbook(data, name, options)
+    if data.startswith(b"\x93NUMPY"):
+        return _array(data, name, options)
+    if data.startswith(b"PAR1"):
+        try:
+            frame = pd.read_parquet(io.BytesIO(data))
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{name} is a damaged Parquet file: {error}") from error
+    else:
+        data = as_utf8(data, name, options.encoding)
+        if not (_JSON.match(data) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
+            return read_delimited(data, name, options)
+        frame = read_json(data, name)
+    frame = _flat(frame)
+    return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), name, options)
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """With distinct column names, and an index that holds times or ids turned into columns."""
+    names = list(frame.columns)
+    if isinstance(frame.columns, pd.MultiIndex):
+        names = [" ".join(filter(None, map(str, name))) for name in names]
+    if len(set(names)) < len(names):
+        names = name_columns(names, len(names))
+    frame, index = frame.set_axis(names, axis=1), frame.index
+    if index.names == [None] and index.dtype.kind in "iuf":
+        return frame
+    taken = set(names)
+    for level, name in reversed(list(enumerate(index.names))):
+        values = index.get_level_values(level)
+        dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)
+        name = name if name is not None else "timestamp" if dated else f"level_{level}"
+        if name not in taken:
+            frame.insert(0, name, values)
+            taken.add(name)
+    return frame.reset_index(drop=True)
+
+
+def _workbook(data: bytes, name: str, options: ReadOptions) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if options.sheet is not None and options.sheet not in book.sheet_names:
+            sheets = listed(book.sheet_names, 12)
+            raise InputError(f"{name} has no sheet {options.sheet!r}; it has {sheets}.")
+        titles = book.sheet_names if options.sheet is None else [options.sheet]
+        sheet = max(map(book.get_sheet_by_name, titles), key=lambda s: s.height * s.width)
+        cells = sheet.to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise InputError(
+            f"{name} is not a workbook that can be read ({error}). If it is an archive, unpack it."
+        ) from error
+    rows = [[_cell_text(cell) for cell in row] for row in cells]
+    header, start = find_header(rows[: HEAD_ROWS + (options.header_row or 0)], options.header_row)
+    columns = name_columns([] if header is None else rows[header], len(rows[0]) if rows else 0)
+    body = [[cell or None for cell in row] for row in rows[start:]]
+    frame = pd.DataFrame(body, pd.RangeIndex(start + 1, start + 1 + len(body)), columns, dtype=TEXT)
+    table = Table(frame, name, options)
+    if len(titles) > 1:
+        table.tell(f"read the largest sheet, {sheet.name!r}; --sheet chooses another.")
+    return trim_sheet(table, sum(map(any, rows[:start])) - (header is not None))
+
+
+def _cell_text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    text = repr(cell).removesuffix(".0")
+    # A fourth decimal keeps 1.234 from being taken for thousands beside cells typed as text.
+    return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text
+
+
+def _array(data: bytes, name: str, options: ReadOptions) -> Table:
+    try:
+        array = np.load(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(f"Cannot read {name}: {error}. Save an array of numbers.") from error
+    if array.dtype.names and array.ndim == 1:
+        return Table(pd.DataFrame(array), name, options)
+    if array.dtype.kind not in "fiub" or not 1 <= array.ndim <= 3:
+        raise InputError(
+            f"{name} holds {array.dtype} of shape {array.shape}. Save real numbers as [time], "
+            "[series, time] or [series, variates, time]."
+        )
+    tall = array.ndim == 2 and array.shape[1] <= min(_FEW_COLUMNS, len(array) - 1)
+    if array.ndim == 1:
+        axes, frame = "time", pd.DataFrame({"value": array.astype(np.float64)})
+    elif array.ndim == 2 and (options.series_in == "columns" or (tall and not options.series_in)):
+        axes = "time, columns"
+        frame = pd.DataFrame(array.astype(np.float64), columns=name_columns([], array.shape[1]))
+    else:
+        axes = "series, time" if array.ndim == 2 else "series, variates, time"
+        rows = [array] if array.ndim == 2 else list(array.swapaxes(0, 1))
+        names = ["value"] if array.ndim == 2 else [f"value_{i}" for i in range(len(rows))]
+        frame = pd.DataFrame(
+            {n: r.astype(np.float64).ravel() for n, r in zip(names, rows, strict=True)}
+        )
+        frame.insert(0, "series", np.repeat(np.arange(len(array)), array.shape[-1]))
+    ids = options.ids if options.ids is not None else ["series"] if "series" in frame else []
+    table = Table(frame, name, replace(options, time=(), ids=ids, series_in="columns"))
+    other = "; --series-in changes that" if array.ndim == 2 else ""
+    table.tell(f"took the shape {array.shape} as [{axes}]{other}.")
+    return table

@@ -1,0 +1,200 @@
+"""A table as it was given, with what it takes to read its columns and to point at its cells."""
+
+import difflib
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tsrt.data.cells import Kind, Numbers, decimal_marks, kind_of, parse_numbers, spread
+from tsrt.data.options import ReadOptions
+from tsrt.errors import InputError, warn
+
+TEXT = pd.ArrowDtype(pa.string())
+# ReadOptions' fields, where the command and predict_df call them something else.
+_FLAGS = {"ids": "id", "targets": "target", "covariates": "covariate"}
+_KEYWORDS = {"time": "timestamp_column", "ids": "id_column", "targets": "target"}
+
+
+@dataclass
+class Table:
+    """Columns with distinct names. The frame's index is what messages call each row."""
+
+    frame: pd.DataFrame
+    source: str
+    options: ReadOptions
+    from_file: bool = True
+    separator: str = ","
+    _numbers: dict[Hashable, Numbers | None] = field(default_factory=dict, init=False)
+    _labels: dict[Hashable, tuple[NDArray[np.intp], pd.Index]] = field(
+        default_factory=dict, init=False
+    )
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return list(self.frame.columns)
+
+    def with_frame(self, frame: pd.DataFrame) -> "Table":
+        return replace(self, frame=frame)
+
+    def find(self, names: Iterable[Hashable]) -> list[Hashable]:
+        """The columns that the user named, forgiving case and spacing."""
+        found = []
+        for name in names:
+            if name not in self.frame.columns:
+                alike = [c for c in self.columns if _folded(c) == _folded(name)]
+                if len(alike) != 1:
+                    close = difflib.get_close_matches(str(name), list(map(str, self.columns)), 1)
+                    hint = f" Did you mean {close[0]!r}?" if close else ""
+                    raise self.error(
+                        f"there is no column {name!r}; the columns are "
+                        f"{listed(self.columns, 12)}.{hint}"
+                    )
+                name = alike[0]
+            found.append(name)
+        return list(dict.fromkeys(found))
+
+    def is_text(self, name: Hashable) -> bool:
+        dtype = self.frame[name].dtype
+        return dtype.kind in "OUS" and not isinstance(dtype, pd.PeriodDtype)
+
+    def texts(self, name: Hashable) -> pa.ChunkedArray:
+        column = self.frame[name]
+        if not isinstance(column.dtype, pd.StringDtype) and column.dtype != TEXT:
+            column = column.astype(object).map(str, na_action="ignore").astype(TEXT)
+        texts = pa.array(column)
+        return texts if isinstance(texts, pa.ChunkedArray) else pa.chunked_array([texts])
+
+    def kind(self, name: Hashable) -> Kind:
+        """What most cells of a text column are."""
+        kinds = Counter(map(kind_of, spread(self.texts(name), 30)))
+        del kinds[Kind.BLANK]
+        return max(kinds, key=kinds.__getitem__, default=Kind.BLANK)
+
+    def numbers(self, name: Hashable) -> Numbers | None:
+        """The column as numbers, or None if it holds something else."""
+        if name not in self._numbers:
+            column, numbers = self.frame[name], None
+            if column.dtype.kind in "fiub":
+                numbers = Numbers(column.to_numpy(np.float64, na_value=np.nan))
+            elif self.is_text(name):
+                numbers = parse_numbers(self.texts(name), self._decimal_of(name))
+            self._numbers[name] = numbers
+        return self._numbers[name]
+
+    def labels(self, name: Hashable) -> tuple[NDArray[np.intp], pd.Index]:
+        """Each row's code, -1 if blank, and the distinct values in order of appearance."""
+        if name not in self._labels:
+            column = self.frame[name]
+            try:
+                codes, values = column.factorize()
+            except (TypeError, pa.ArrowException):  # lists and the like
+                codes, values = column.astype(str).factorize()
+            if self.from_file and values.inferred_type == "string":
+                tidied = np.array([tidy(value) or None for value in values.tolist()], dtype=object)
+                merged, distinct = pd.factorize(tidied)
+                if len(distinct) < len(values):
+                    codes = np.append(merged, -1)[codes]
+                values = pd.Index(distinct)
+            self._labels[name] = codes, values
+        return self._labels[name]
+
+    def error(self, message: str, row: int | None = None, column: Hashable = None) -> InputError:
+        """A refusal that names the source, and the row (by position) and column if given."""
+        place = "" if row is None else f", row {self.frame.index[row]}"
+        place += "" if column is None else f", column {column!r}"
+        return InputError(f"{self.source}{place}: {message}")
+
+    def warn(self, message: str) -> None:
+        warn(f"{self.source}: {message}")
+
+    def tell(self, message: str) -> None:
+        logging.getLogger(__name__).info("%s: %s", self.source, message)
+
+    def rows(self, positions: Iterable[int]) -> str:
+        names = self.frame.index[list(positions)].unique()
+        return f"row{'s' * (len(names) > 1)} {listed(names, 10, str)}"
+
+    def option(self, name: str, value: object = None) -> str:
+        """An option as this caller spells it: --freq D for a file, freq='D' for a frame."""
+        if self.from_file:
+            flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+            return flag if value is None else f"{flag} {value}"
+        return f"{_KEYWORDS.get(name, name)}={'' if value is None else repr(value)}"
+
+    @cached_property
+    def _marks(self) -> dict[Hashable, Counter[str]]:
+        text = [name for name in self.columns if self.is_text(name)]
+        count = min(300, 10_000 // max(len(text), 1) + 3)
+        return {name: decimal_marks(spread(self.texts(name), count)) for name in text}
+
+    @cached_property
+    def _all_marks(self) -> Counter[str]:
+        return sum(self._marks.values(), Counter())
+
+    def _decimal_of(self, name: Hashable) -> str:
+        """The mark that the column shows, or else the table, or else the separator."""
+        if self.options.decimal:
+            return self.options.decimal
+        for marks in self._marks[name], self._all_marks:
+            if marks["."] or marks[","]:
+                return "." if marks["."] >= marks[","] else ","
+        if self.separator == ",":
+            return "."
+        cells = spread(self.texts(name), 300)
+        grouped = [cell for cell in cells if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)]
+        # 987 beside 1,023 suggests thousands, as a semicolon suggests a decimal comma.
+        hundreds = any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
+        if self._marks[name]["?"] and hundreds != (self.separator == ";"):
+            return "." if hundreds else ","
+        if grouped and ("," in grouped[0] or (hundreds and self.separator == ";")):
+            raise self.error(
+                f"{grouped[0]!r} may have decimals or thousands. Say which mark is the decimal "
+                f"one: {self.option('decimal', ',')} or {self.option('decimal', '.')}",
+                column=name,
+            )
+        return "."
+
+
+def listed(items: Iterable[Any], most: int = 6, spell: Any = repr) -> str:
+    """'a', 'b' and 3 more."""
+    items = list(items)
+    shown = [spell(item.item() if isinstance(item, np.generic) else item) for item in items[:most]]
+    shown = [text if len(text) <= 80 else f"{text[:50]}...{text[-25:]}" for text in shown]
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip(" \t\r\n\0\N{NO-BREAK SPACE}\ufeff"))
+
+
+def words_of(name: Hashable) -> list[str]:
+    """The words of a column's name: MapDate and map_date give map, date."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
+
+
+def bare(name: Hashable) -> str:
+    """A column's name without case, punctuation or a bracketed unit."""
+    return "".join(words_of(re.sub(r"(?<=.)[(\[].*[)\]]", "", str(name))))
+
+
+def _folded(name: Hashable) -> str:
+    return re.sub(r"[\s_]+", " ", tidy(str(name)).casefold())
