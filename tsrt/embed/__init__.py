@@ -1,0 +1,1 @@
+"""The Encoder: embeddings from MOMENT or Chronos-2."""

@@ -1,0 +1,145 @@
+"""MOMENT and Chronos-2 behind one interface: rows of series in, their patches' states out."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tsrt.data.tasks import Floats
+from tsrt.models.chronos2.engine import MAX_GRAPH_TOKENS
+from tsrt.models.chronos2.model import Chronos2
+from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
+from tsrt.models.graphs import GraphRunner, bucket
+from tsrt.models.hardware import batch_tokens
+from tsrt.models.layers import pack
+from tsrt.models.moment.model import Moment
+from tsrt.models.moment.windows import packed_windows
+from tsrt.ops.attention import Segments
+from tsrt.ops.backends import unavailable
+from tsrt.ops.patching import EPSILON
+
+Indices = NDArray[np.intp]
+
+
+class Piece(NamedTuple):
+    """A part of a case that the model encodes without the rest."""
+
+    values: Floats  # [rows, time]
+    channels: list[int]  # each row's
+    age: int  # patches between its end and the case's
+
+
+class States(NamedTuple):
+    """The final states of some patches that hold a value."""
+
+    values: Tensor  # [patches, width], on the device
+    rows: Indices
+    ages: Indices  # 0 for the last patch of a row
+
+
+class Backbone(ABC):
+    """Packed weights on one device, and CUDA graphs on a GPU."""
+
+    extra_tokens = 0  # in each row, beside its patches
+    least_range = 0.0  # a channel that varies by less looks flat to the model
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        graphed = device.type == "cuda" and not unavailable("triton", device)
+        self.graphs = GraphRunner(self.forward, device) if graphed else None
+        self.lock = threading.Lock()  # graphs share memory, and a CPU pass takes every core
+
+    @abstractmethod
+    def split(self, case: Floats) -> Iterator[Piece]:
+        """A case's pieces. Each of their rows holds a value."""
+
+    @abstractmethod
+    def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
+        """Encode rows that are aligned at their end. `owners` gives each row's piece."""
+
+    @abstractmethod
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        """One pass, as a graph captures it."""
+
+
+class MomentBackbone(Backbone):
+    least_range = 10 * EPSILON
+
+    def __init__(self, model: Moment, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(device)
+        self.model, self.config = pack(model, device, dtype), model.config
+
+    def split(self, case: Floats) -> Iterator[Piece]:
+        for channel, start in enumerate((case == case).argmax(1).tolist()):
+            if case[channel, start] == case[channel, start]:
+                yield Piece(case[channel : channel + 1, start:], [channel], 0)
+
+    def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
+        patch, rows = self.config.patch, len(history)
+        patches = -(-history.shape[1] // patch)
+        graphs = self.graphs if rows * patches <= MAX_GRAPH_TOKENS else None
+        if graphs:  # padding costs only the input layer, so these buckets can be few and coarse
+            rows, patches = (1 << (size - 1).bit_length() for size in (rows, patches))
+        series = np.full((rows, patches * patch), np.nan)
+        series[: len(history), -history.shape[1] :] = history
+        valid = (series == series).reshape(rows, patches, patch).any(-1)
+
+        tokens = None if graphs else self._embed(torch.from_numpy(series).to(self.device))
+        for run, windows in packed_windows(valid, self.config.window, batch_tokens(self.device)):
+            with self.lock:
+                if graphs:
+                    size = bucket(len(run))
+                    inputs = map(torch.from_numpy, (series, np.resize(run, size)))
+                    states = graphs([*inputs, *windows.padded(size)])[: len(run)].clone()
+                elif tokens is not None:
+                    places = torch.from_numpy(run).to(self.device)
+                    states = self.model.encode(tokens[places], places, windows.to(self.device))
+            yield States(states, run // patches, patches - 1 - run % patches)
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        series, places, *windows = inputs
+        return self.model.encode(self._embed(series)[places], places, Segments(*windows))
+
+    def _embed(self, series: Tensor) -> Tensor:
+        return self.model.embed(series).tokens.flatten(0, 1)
+
+
+class Chronos2Backbone(Backbone):
+    """A case's channels attend to one another, and to a separator and one empty future patch."""
+
+    extra_tokens = 2
+
+    def __init__(self, model: Chronos2, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(device)
+        self.model, self.config = pack(model, device, dtype), model.config
+
+    def split(self, case: Floats) -> Iterator[Piece]:
+        patch = self.config.patch
+        window = max(self.config.context_length // patch, 1) * patch
+        for end in range(case.shape[1], 0, -window):
+            values = case[:, max(end - window, 0) : end]
+            if channels := np.flatnonzero((values == values).any(1)).tolist():
+                rows = values if len(channels) == len(values) else values[channels]
+                yield Piece(rows, channels, (case.shape[1] - end) // patch)
+
+    def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
+        past = torch.from_numpy(history)
+        future = past.new_full((len(past), self.config.patch), torch.nan)
+        groups = None if owners[-1] == len(owners) - 1 else owners
+        tokens, _ = tokenize(self.config, past, future, groups, keep_history=True)
+        with self.lock:
+            if self.graphs and len(tokens.positions) <= MAX_GRAPH_TOKENS:
+                states = self.graphs(pad_to_bucket(tokens).flatten())
+            else:
+                states = self.model.encode(tokens.to(self.device))
+            kept = (tokens.positions < 0).nonzero()[:, 0]
+            states = states[kept.to(self.device)]
+        yield States(states, tokens.rows.owners[kept].numpy(), -1 - tokens.positions[kept].numpy())
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        return self.model.encode(Tokens.unflatten(inputs))

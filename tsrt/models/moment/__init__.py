@@ -1,0 +1,1 @@
+"""MOMENT's encoder: its module, its token layouts and its checkpoints."""
