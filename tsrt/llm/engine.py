@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tsrt.llm.attention import SPANS
+from tsrt.llm.attention import SPANS, choose_backend
 from tsrt.llm.decoder import Decoder
 from tsrt.models.graphs import GraphRunner, bucket
 from tsrt.models.hardware import batch_tokens
@@ -41,12 +41,16 @@ class Engine(Protocol):
 
 
 class PackedEngine:
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+    """An `Engine` on the packed decoder. A GPU keeps its cache and replays each step as a graph."""
+
+    def __init__(
+        self, model: Any, device: torch.device, dtype: torch.dtype, backend: Backend
+    ) -> None:
         self.decoder, self.device = Decoder(model, device, dtype), device
         self.head = self.decoder.head
         on_gpu = device.type == "cuda"
-        self.backend: Backend = "torch"
-        self.graphed = False
+        self.backend = choose_backend(backend, device, self.decoder.head_width)
+        self.graphed = self.backend == "triton"
         self.cache_dtype = dtype if on_gpu else torch.float32
         self.max_prompts = self.max_rows = 256 if on_gpu else 128
         budget = CPU_CACHE_BYTES

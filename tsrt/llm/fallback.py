@@ -23,6 +23,12 @@ class TransformersEngine:
         self._check_cache()
 
     def refresh(self, model: Any) -> None:
+        if any(hasattr(parameter, "full_tensor") for parameter in model.parameters()):
+            # Ranks finish their answers at different steps, and would wait on one another for ever.
+            raise InputError(
+                "A sharded model can be sampled only if it is a Llama, Mistral, Qwen2 or Qwen3, "
+                "plain or with LoRA. Train this one with DDP."
+            )
         self.model, self.device = model, model.device
         trims = "logits_to_keep" in signature(model.forward).parameters
         self.options = {"use_cache": True, **({"logits_to_keep": 1} if trims else {})}

@@ -108,7 +108,9 @@ class NumbersGrammar(Grammar):
         if character == "." and part != "fraction" and (self.form.decimals or not left):
             return _Place(left, "fraction")
         if not left:  # with no digit after it, the point was a full stop
-            return DONE if character in ", \n" else None
+            # A lone number's comma is likelier to mark thousands, and 1,200 must not become 1.
+            ends = character.isspace() or (character == "," and self.form.count > 1)
+            return DONE if ends else None
         return _Place(left - 1, "start") if character == "," and digits else None
 
 

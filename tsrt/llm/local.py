@@ -23,6 +23,7 @@ from tsrt.llm.loading import load_pretrained
 from tsrt.llm.sampling import Row, batches, complete
 from tsrt.llm.weights import obstacle, unwrap
 from tsrt.models.hardware import PRECISIONS, resolve_device, resolve_precision
+from tsrt.ops.backends import Backend
 
 logger = logging.getLogger(__name__)
 KEPT_GRAMMARS = 256
@@ -33,7 +34,7 @@ class LocalLLM(LLM):
 
     A Llama, Mistral, Qwen2 or Qwen3 model is copied into packed layers, on `device` and in
     `precision`. Any other runs its own forward, where it is. Without a tokenizer, prompts must be
-    ids or embeddings, and the texts are empty.
+    ids or embeddings, and the texts are empty. `backend` forces the packed layers' attention.
     """
 
     def __init__(
@@ -42,6 +43,8 @@ class LocalLLM(LLM):
         tokenizer: Any = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
+        *,
+        backend: Backend = "auto",
     ) -> None:
         model = _causal_model(model)
         place = resolve_device(device)
@@ -53,7 +56,7 @@ class LocalLLM(LLM):
                 logger.info("Sampling through the model's own, slower forward: %s.", reason)
                 self._engine = TransformersEngine(model)
             else:
-                self._engine = PackedEngine(model, place, dtype)
+                self._engine = PackedEngine(model, place, dtype, backend)
         self.packed = reason is None
         self.device = self._engine.device
         self.vocabulary, self.width = model.get_input_embeddings().weight.shape
@@ -69,8 +72,11 @@ class LocalLLM(LLM):
         """Load a hub name or a folder."""
         place = resolve_device(device)
         precision = resolve_precision(precision, place)
-        model, tokenizer = load_pretrained(name, PRECISIONS[precision])
-        return cls(model.to(place) if obstacle(model) else model, tokenizer, place, precision)
+        model, tokenizer = load_pretrained(name)  # mapped from its files, so it costs no copy
+        if obstacle(model):
+            del model  # casting it would round its rotary frequencies too
+            model = load_pretrained(name, PRECISIONS[precision])[0].to(place)
+        return cls(model, tokenizer, place, precision)
 
     def refresh(self, model: Any) -> None:
         """Take the weights that `model` has now. Under FSDP2, call this on every rank."""

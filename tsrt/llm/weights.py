@@ -73,7 +73,8 @@ def _defined_in(module: nn.Module, package: str) -> bool:
 def _is_known(module: Any) -> bool:
     kind = _own_class(module)
     if _defined_in(module, "peft.tuners.lora.layer") and kind.__name__ == "Linear":
-        return not (module.lora_variant or any(module.lora_bias.values()))
+        to_unmerge = module.merged and module.disable_adapters
+        return not (module.lora_variant or any(module.lora_bias.values()) or to_unmerge)
     containers = (nn.ModuleList, nn.ModuleDict, nn.ParameterDict, nn.Identity, nn.Dropout)
     return (
         kind in (nn.Linear, nn.Embedding, nn.SiLU, *containers)

@@ -1,0 +1,1 @@
+tsrt_add_module(_llm attention.cpp binding.cpp)

@@ -1,0 +1,3 @@
+SPANS: int
+
+def attention(*arguments: float) -> None: ...
