@@ -11,6 +11,8 @@ from tsrt.models.layers import pack
 from tsrt.models.moment import config as sizes
 from tsrt.models.moment.checkpoint import load_moment, save_moment
 from tsrt.models.moment.model import Moment
+from tsrt.models.moment.windows import dense_windows
+from tsrt.ops import segment_attention
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +45,14 @@ def test_an_empty_row_gives_zeros_and_finite_gradients():
     for name, parameter in model.named_parameters():
         assert parameter.grad.isfinite().all()
         assert parameter.grad.any() == (name != "mask_embedding"), name
+
+
+def test_the_gpu_kernel_takes_dense_windows_and_their_empty_segments(triton_device):
+    valid = torch.tensor([[1] * 11, [0] * 11, [1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1]]).bool()
+    windows = dense_windows(valid.to(triton_device), 4)
+    qkv = torch.randn(33, 3, 1, 32, generator=torch.Generator().manual_seed(0)).to(triton_device)
+    found, expected = (segment_attention(qkv, windows, backend=b) for b in ("triton", "torch"))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 def test_one_export_serves_every_batch_and_length(model):

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tsrt.data.tasks import Floats
 from tsrt.models.chronos2.engine import MAX_GRAPH_TOKENS
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import GraphRunner, bucket
+from tsrt.models.graphs import Function, GraphRunner, bucket
 from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 from tsrt.models.moment.model import Moment
@@ -48,10 +49,10 @@ class Backbone(ABC):
     extra_tokens = 0  # in each row, beside its patches
     least_range = 0.0  # a channel that varies by less looks flat to the model
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, forward: Function, device: torch.device) -> None:
+        self.forward, self.device = forward, device
         graphed = device.type == "cuda" and not unavailable("triton", device)
-        self.graphs = GraphRunner(self.forward, device) if graphed else None
+        self.graphs = GraphRunner(forward, device) if graphed else None
         self.lock = threading.Lock()  # graphs share memory, and a CPU pass takes every core
 
     @abstractmethod
@@ -62,21 +63,18 @@ class Backbone(ABC):
     def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
         """Encode rows that are aligned at their end. `owners` gives each row's piece."""
 
-    @abstractmethod
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        """One pass, as a graph captures it."""
-
 
 class MomentBackbone(Backbone):
     least_range = 10 * EPSILON
 
     def __init__(self, model: Moment, device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__(device)
         self.model, self.config = pack(model, device, dtype), model.config
+        super().__init__(partial(_moment_pass, self.model), device)
 
     def split(self, case: Floats) -> Iterator[Piece]:
-        for channel, start in enumerate((case == case).argmax(1).tolist()):
-            if case[channel, start] == case[channel, start]:
+        known = ~np.isnan(case)
+        for channel, start in enumerate(known.argmax(1).tolist()):
+            if known[channel, start]:
                 yield Piece(case[channel : channel + 1, start:], [channel], 0)
 
     def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
@@ -89,24 +87,18 @@ class MomentBackbone(Backbone):
         series[: len(history), -history.shape[1] :] = history
         valid = (series == series).reshape(rows, patches, patch).any(-1)
 
-        tokens = None if graphs else self._embed(torch.from_numpy(series).to(self.device))
+        if not graphs:
+            tokens = self.model.embed(torch.from_numpy(series).to(self.device)).tokens.flatten(0, 1)
         for run, windows in packed_windows(valid, self.config.window, batch_tokens(self.device)):
             with self.lock:
                 if graphs:
                     size = bucket(len(run))
                     inputs = map(torch.from_numpy, (series, np.resize(run, size)))
                     states = graphs([*inputs, *windows.padded(size)])[: len(run)].clone()
-                elif tokens is not None:
+                else:
                     places = torch.from_numpy(run).to(self.device)
                     states = self.model.encode(tokens[places], places, windows.to(self.device))
             yield States(states, run // patches, patches - 1 - run % patches)
-
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        series, places, *windows = inputs
-        return self.model.encode(self._embed(series)[places], places, Segments(*windows))
-
-    def _embed(self, series: Tensor) -> Tensor:
-        return self.model.embed(series).tokens.flatten(0, 1)
 
 
 class Chronos2Backbone(Backbone):
@@ -115,8 +107,8 @@ class Chronos2Backbone(Backbone):
     extra_tokens = 2
 
     def __init__(self, model: Chronos2, device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__(device)
         self.model, self.config = pack(model, device, dtype), model.config
+        super().__init__(partial(_chronos2_pass, self.model), device)
 
     def split(self, case: Floats) -> Iterator[Piece]:
         patch = self.config.patch
@@ -141,5 +133,12 @@ class Chronos2Backbone(Backbone):
             states = states[kept.to(self.device)]
         yield States(states, tokens.rows.owners[kept].numpy(), -1 - tokens.positions[kept].numpy())
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        return self.model.encode(Tokens.unflatten(inputs))
+
+def _moment_pass(model: Moment, inputs: list[Tensor]) -> Tensor:
+    series, places, *windows = inputs
+    tokens = model.embed(series).tokens.flatten(0, 1)
+    return model.encode(tokens[places], places, Segments(*windows))
+
+
+def _chronos2_pass(model: Chronos2, inputs: list[Tensor]) -> Tensor:
+    return model.encode(Tokens.unflatten(inputs))

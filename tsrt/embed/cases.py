@@ -96,7 +96,7 @@ def _check_ranges(
 
     empty = np.isnan(low)
     if (blank := np.logical_and.reduceat(empty, starts)).any():
-        raise InputError(f"{names[blank.argmax()]} has only missing values. Leave it out.")
+        raise InputError(f"{names[int(blank.argmax())]} has only missing values. Leave it out.")
     if (huge := np.maximum(-low, high) >= LARGEST).any():
         raise InputError(f"Values must be below {LARGEST:g} in size. Rescale {which(huge)}.")
     if empty.any():

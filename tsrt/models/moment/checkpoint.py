@@ -1,6 +1,5 @@
 """MOMENT's published checkpoint format, which tsrt both reads and writes."""
 
-from dataclasses import fields
 from os import PathLike
 from typing import Any
 
@@ -104,7 +103,7 @@ def _parse(stored: dict[str, Any], name: object) -> Config:
     try:
         own = stored | (stored.get("model_kwargs") or {})
         settings = _DEFAULTS | own | own["t5_config"]
-        config = Config(**{f.name: type(f.default)(settings[keys[f.name]]) for f in fields(Config)})
+        config = Config(**{f: type(getattr(Config, f))(settings[key]) for f, key in keys.items()})
     except KeyError as error:
         raise InputError(f"{name}: MOMENT needs {error} in its {checkpoints.CONFIG}.") from error
     except (TypeError, ValueError) as error:
