@@ -68,12 +68,15 @@ def command(
     if forecasts and out and forecasts.expanduser().resolve() == out.expanduser().resolve():
         raise InputError(f"--out and --forecasts are both {out}. Give each its own name.")
 
-    from tsrt.forecast.backtesting import DECILES, backtest
     from tsrt.forecast.panels import read_with_known
+
+    panel = read_with_known(file, options, known or ())  # a bad file need not wait for torch
+
+    from tsrt.forecast.backtesting import DECILES, backtest
 
     result = backtest(
         model,
-        read_with_known(file, options, known or ()),
+        panel,
         horizon,
         windows=windows,
         step=step,

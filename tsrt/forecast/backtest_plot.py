@@ -32,8 +32,10 @@ def plot_backtest(result: "Backtest", path: str | PathLike[str]) -> None:
             _draw(chart, result, origins.steps[shown], quantiles[first_rows[shown] + row])
             note = f"MASE {ours:.3g}, naive {naive:.3g}" if ours == ours else "no MASE"
             if len(shown) < len(own):
-                note += f"; {len(shown)} of {len(own):,} windows"
-            chart.axes.set_title(note, loc="right", fontsize=8, color="#5f6368")
+                note += f" over {len(own):,} windows; {len(shown)} shown"
+            low, high = chart.axes.get_ylim()
+            chart.axes.set_ylim(low, high + 0.1 * (high - low))  # room for the note
+            chart.axes.annotate(note, (0.01, 0.99), xycoords="axes fraction", va="top", fontsize=8)
 
 
 def _latest(steps: Indices, horizon: int) -> list[int]:

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from tests.data.reading import saved
+from tsrt import InputError
+from tsrt.data.cases import read_cases
+
+NAN = np.nan
+HEADER = "# a comment\n% another\n@problemName Toy\n@CLASSLABEL True Up down\n@DATA\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "series", "labels"),
+    [
+        (HEADER + "1,2,?:Up\n\n4, 5:down\n", [[[1, 2, NAN]], [[4, 5]]], ["Up", "down"]),
+        (HEADER + "1,2:3:up\n", [[[1, 2], [3, NAN]]], ["Up"]),
+        ((HEADER + "1,2:Up\n").replace("\n", "\r\n").encode("utf-16"), [[[1, 2]]], ["Up"]),
+        ("@classLabel false\n@data\n1,2:3,4\n", [[[1, 2], [3, 4]]], None),
+        ("@targetLabel true\n@data\n1,2:0.5\n", [[[1, 2]]], [0.5]),
+        (
+            "@timeStamps true\n"
+            + HEADER
+            + "(2007-01-01 00:01:00,2),(2007-01-01 00:00:00,1):(2007-01-01 00:01:00,?):Up\n",
+            [[[1, 2], [NAN, NAN]]],
+            ["Up"],
+        ),
+        ("@timestamps TRUE\n" + HEADER + "(9,1),(10,2):(10,3):Up\n", [[[1, 2], [NAN, 3]]], ["Up"]),
+        ("1\t0.5\tNaN\t2\n-1\t3\t4\tNaN\n", [[[0.5, NAN, 2]], [[3, 4]]], ["1", "-1"]),
+        ("  1.0000000e+00  5.0e-01  2.0e+00\n", [[[0.5, 2]]], ["1"]),
+    ],
+)
+def test_cases(tmp_path, content, series, labels):
+    cases = read_cases(saved(tmp_path, content))
+    for case, expected in zip(cases.series, series, strict=True):
+        np.testing.assert_array_equal(case, np.array(expected, dtype=float), strict=True)
+    assert (None if cases.labels is None else cases.labels.tolist()) == labels
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (HEADER, "has no cases"),
+        ("@problemName Toy\n", "no @data line"),
+        (HEADER + "1,two:Up\n", "line 6, value 2: 'two' is not a number"),
+        (HEADER + "1,2:left\n", "line 6: the class 'left' is not one of"),
+        (HEADER + "1,2:Up\n1,2\n", "line 7: there is no label"),
+        (HEADER + "1,2:Up\n1:2:Up\n", "line 7: 2 channels, where the first case has 1"),
+        ("@univariate true\n@data\n1,2:1\n", "have 2 channels, but the header says 1"),
+        ("@timeStamps true\n" + HEADER + "1,2:Up\n", r"as \(time,value\)"),
+        ("@timeStamps true\n" + HEADER + "(noon,1):Up\n", "'noon' is not a time"),
+        ("date,y\n2024-01-01,3\n", "line 1, value 1: 'y' is not a number"),
+    ],
+)
+def test_refusals(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_cases(saved(tmp_path, content))
