@@ -1,7 +1,7 @@
 """Encoder.embed beside momentfm and chronos-forecasting. Errors are relative, from float32."""
 
 import copy
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ import torch
 import tsrt
 from tests.embed import moments
 from tests.random_models import random_chronos2
+from tsrt.data.cases import read_cases
 from tsrt.models.moment.checkpoint import save_moment
 from tsrt.models.moment.config import BASE
 
@@ -98,6 +99,22 @@ def test_chronos(measure, tmp_path, shape, contender):
         return torch.stack(pipeline.embed(X)[0])[:, 0, :-2].float().mean(1)
 
     measure(name, f"chronos-forecasting {contender}", call, rounds=rounds(shape), error=error)
+
+
+@pytest.mark.parametrize("contender", OURS)
+@pytest.mark.parametrize("name", ["BasicMotions", "GunPoint", "ItalyPowerDemand"])
+def test_nearest_neighbour(measure, data_folder, name, contender):
+    """The test split's 1-NN error rate on amazon/chronos-2's embeddings, and on the raw values."""
+    train, test = (read_cases(data_folder / "ts" / f"{name}_{x}.ts") for x in ("TRAIN", "TEST"))
+    ours = tsrt.Encoder.from_pretrained("amazon/chronos-2", "cpu", contender.split()[1])
+    X = np.stack(train.series + test.series)
+
+    def error(features):
+        known, unknown = torch.tensor(features).flatten(1).tensor_split([len(train.series)])
+        return np.mean(train.labels[torch.cdist(unknown, known).argmin(1).numpy()] != test.labels)
+
+    call = partial(ours.embed, X, "channel")
+    measure(f"1-NN on {name}", contender, call, rounds=1, error=error, raw_error=float(error(X)))
 
 
 @pytest.mark.gpu
