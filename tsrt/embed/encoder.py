@@ -212,11 +212,13 @@ class Encoder:
             for results in self._map(run, batches):
                 yield from results
 
-    def _map(self, run: Any, batches: list[batching.Batch]) -> Iterator[Any]:
+    def _map(
+        self, run: Callable[[batching.Batch], T], batches: list[batching.Batch]
+    ) -> Iterator[T]:
         if self.device.type == "cpu" or len(batches) == 1:
             yield from map(run, batches)
             return
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(2) as pool:  # so that the host works while the GPU does
             yield from pool.map(run, batches)
 
 
