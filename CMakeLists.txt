@@ -22,3 +22,4 @@ endfunction()
 
 add_subdirectory(csrc/layers)
 add_subdirectory(csrc/imaging)
+add_subdirectory(csrc/llm)

@@ -146,9 +146,12 @@ def test_level_and_size_do_not_matter(encoder):
     close(*encoder.embed([np.zeros(20), np.full(20, 1e9 + 0.1)]))
 
 
-def test_moment_says_when_a_channel_looks_flat(moment):
-    with pytest.warns(tsrt.InputWarning, match="nearly flat.*case 1"):
-        moment.embed([walks(50), walks(50) * 1e-7])
+def test_moment_sees_a_faint_channel_and_ignores_rounding(moment):
+    wave = np.sin(np.arange(100) / 3)
+    plain, faint, flat, rounded = moment.embed([wave, wave * 1e-9, np.ones(100), 1 + wave * 1e-15])
+    np.testing.assert_allclose(faint, plain, atol=1e-3)
+    np.testing.assert_allclose(rounded, flat, atol=1e-3)
+    assert np.abs(plain - flat).max() > 0.01
 
 
 def test_an_empty_channel_is_left_out(encoder):

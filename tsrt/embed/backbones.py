@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tsrt.data.tasks import Floats
-from tsrt.models.chronos2.engine import MAX_GRAPH_TOKENS
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import Function, GraphRunner, bucket
+from tsrt.models.graphs import MAX_GRAPH_TOKENS, Function, GraphRunner, bucket
 from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 from tsrt.models.moment.model import Moment
@@ -47,7 +46,6 @@ class Backbone(ABC):
     """Packed weights on one device, and CUDA graphs on a GPU."""
 
     extra_tokens = 0  # in each row, beside its patches
-    least_range = 0.0  # a channel that varies by less looks flat to the model
 
     def __init__(self, forward: Function, device: torch.device) -> None:
         self.forward, self.device = forward, device
@@ -65,8 +63,6 @@ class Backbone(ABC):
 
 
 class MomentBackbone(Backbone):
-    least_range = 10 * EPSILON
-
     def __init__(self, model: Moment, device: torch.device, dtype: torch.dtype) -> None:
         self.model, self.config = pack(model, device, dtype), model.config
         super().__init__(partial(_moment_pass, self.model), device)
@@ -78,6 +74,7 @@ class MomentBackbone(Backbone):
                 yield Piece(case[channel : channel + 1, start:], [channel], 0)
 
     def encode(self, history: Floats, owners: Indices) -> Iterator[States]:
+        history = _magnify_faint(history)
         patch, rows = self.config.patch, len(history)
         patches = -(-history.shape[1] // patch)
         graphs = self.graphs if rows * patches <= MAX_GRAPH_TOKENS else None
@@ -142,3 +139,11 @@ def _moment_pass(model: Moment, inputs: list[Tensor]) -> Tensor:
 
 def _chronos2_pass(model: Chronos2, inputs: list[Tensor]) -> Tensor:
     return model.encode(Tokens.unflatten(inputs))
+
+
+def _magnify_faint(rows: Floats) -> Floats:
+    """Stretch rows that the epsilon in MOMENT's scale would flatten, unless they are rounding."""
+    low, high = (extreme.reduce(rows, axis=1, keepdims=True) for extreme in (np.fmin, np.fmax))
+    span = high - low
+    faint = (span < 10 * EPSILON) & (span > 1e-6 * np.abs(high))
+    return np.divide(rows - low, span, out=rows.copy(), where=faint) if faint.any() else rows

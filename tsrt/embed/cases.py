@@ -13,8 +13,8 @@ MAX_LENGTH = 10_000_000
 MAX_CASE_VALUES = 250_000_000
 
 
-def make_cases(given: Any, names: Sequence[str] | None, least_range: float) -> list[Floats]:
-    """Channels of unequal lengths are aligned at their ends. `least_range` looks flat."""
+def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
+    """Channels of unequal lengths are aligned at their ends."""
     if hasattr(given, "columns"):
         raise InputError(
             "embed takes arrays, not a data frame. If each row is a case, pass df.to_numpy(); "
@@ -38,7 +38,7 @@ def make_cases(given: Any, names: Sequence[str] | None, least_range: float) -> l
         np.concatenate([extreme.reduce(block, axis=-1).ravel() for block in blocks])
         for extreme in (np.fmin, np.fmax)
     )
-    _check_ranges(low, high, [len(case) for case in cases], names, least_range)
+    _check_ranges(low, high, [len(case) for case in cases], names)
     return cases
 
 
@@ -82,9 +82,7 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         )
 
 
-def _check_ranges(
-    low: Floats, high: Floats, channels: list[int], names: Sequence[str], least_range: float
-) -> None:
+def _check_ranges(low: Floats, high: Floats, channels: list[int], names: Sequence[str]) -> None:
     """`low` and `high` hold each channel's extremes, case after case."""
     starts = np.cumsum([0, *channels[:-1]])
 
@@ -101,8 +99,3 @@ def _check_ranges(
         raise InputError(f"Values must be below {LARGEST:g} in size. Rescale {which(huge)}.")
     if empty.any():
         warn(f"Left out for having only missing values: {which(empty)}.")
-    if (faint := (high > low) & (high - low < least_range)).any():
-        warn(
-            f"This model sees a range below {least_range:g} as nearly flat. "
-            f"Use smaller units for {which(faint)}."
-        )

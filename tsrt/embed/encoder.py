@@ -1,7 +1,6 @@
 """The Encoder: series in, embeddings out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
@@ -24,7 +23,6 @@ from tsrt.models.moment.model import Moment
 from tsrt.ops.attention import Segments
 from tsrt.progress import progress_bar
 
-MAX_GROUP_TOKENS = 500_000
 MAX_EMBEDDING_VALUES = 2_000_000_000
 Embeddings = NDArray[np.float32]
 T = TypeVar("T")
@@ -117,7 +115,7 @@ class Encoder:
                 f"pooling must be 'mean' or 'channel', not {pooling!r}. "
                 "For each patch's own state, call embed_patches."
             )
-        cases = make_cases(X, names, self.backbone.least_range)
+        cases = make_cases(X, names)
         apart = pooling == "channel"
         channels = max(map(len, cases)) if apart else 1
         sums = self._allocate(len(cases) * channels)
@@ -146,7 +144,7 @@ class Encoder:
         progress: bool = True,
     ) -> list[PatchEmbeddings]:
         """Every patch's state, and each channel's mean and scale. Arguments are as for `embed`."""
-        cases = make_cases(X, names, self.backbone.least_range)
+        cases = make_cases(X, names)
         patches = np.array([-(-case.shape[1] // self.patch_length) for case in cases])
         starts = np.cumsum([0, *(patches * [len(case) for case in cases])])
         embeddings = self._allocate(int(starts[-1]))
@@ -184,10 +182,10 @@ class Encoder:
         rows, lengths = np.array([task.history.shape for task in tasks]).T
         patches = -(-lengths // self.patch_length)
         tokens = patches + self.backbone.extra_tokens
-        if (joint := int((rows * tokens)[rows > 1].max(initial=0))) > MAX_GROUP_TOKENS:
+        if (joint := int((rows * tokens)[rows > 1].max(initial=0))) > batching.MAX_GROUP_TOKENS:
             raise InputError(
-                f"One case's channels make {joint:,} patches, over the {MAX_GROUP_TOKENS:,} that "
-                "Chronos-2 encodes jointly. Use fewer channels, or MOMENT."
+                f"One case's channels make {joint:,} patches, and Chronos-2 encodes at most "
+                f"{batching.MAX_GROUP_TOKENS:,} jointly. Use fewer channels, or MOMENT."
             )
         budget = batch_tokens(self.device)
         batches = list(batching.plan_batches(rows.tolist(), tokens.tolist(), budget, max_rows))
@@ -209,17 +207,8 @@ class Encoder:
             return results
 
         with progress_bar("Embedding", sum(batch.tokens for batch in batches), progress) as advance:
-            for results in self._map(run, batches):
+            for results in batching.run_batches(run, batches, self.device.type == "cuda"):
                 yield from results
-
-    def _map(
-        self, run: Callable[[batching.Batch], T], batches: list[batching.Batch]
-    ) -> Iterator[T]:
-        if self.device.type == "cpu" or len(batches) == 1:
-            yield from map(run, batches)
-            return
-        with ThreadPoolExecutor(2) as pool:  # so that the host works while the GPU does
-            yield from pool.map(run, batches)
 
 
 def _describe(case: Floats, embeddings: Embeddings, valid: NDArray[np.bool_]) -> PatchEmbeddings:
