@@ -73,3 +73,37 @@ def tiny_tokenizer(style="bytes"):
         pad_token=SPECIAL[0],
         chat_template=TEMPLATE,
     )
+
+
+def random_ids(length, seed=0):
+    return torch.randint(3, VOCABULARY, (length,), generator=torch.Generator().manual_seed(seed))
+
+
+@torch.no_grad()
+def plain_logprobs(model, group):
+    """Each drawn token's log-probability, from one uncached forward of prompt and answer."""
+    tokens, embed = group.tokens.to(model.device), model.get_input_embeddings()
+    prompt = group.prompt.to(model.device)
+    prompt = embed(prompt) if prompt.ndim == 1 else prompt
+    inputs = torch.cat([prompt.expand(len(tokens), -1, -1), embed(tokens.clamp(0))], dim=1)
+    logits = model(inputs_embeds=inputs[:, :-1], use_cache=False).logits[:, len(prompt) - 1 :]
+    logits = logits.float().cpu() / (group.temperature or 1)
+    if group.allowed is not None:
+        open_tokens = torch.zeros_like(logits, dtype=torch.bool)
+        open_tokens[..., group.allowed] = group.mask
+        logits = logits.masked_fill(~open_tokens, -torch.inf)
+    scores = logits.log_softmax(-1).gather(2, group.tokens.clamp(0)[..., None])[..., 0]
+    return scores.masked_fill(group.tokens < 0, 0)
+
+
+def assert_drawn_from(model, groups, tolerance=2e-4):
+    for group in groups:
+        expected = plain_logprobs(model, group)
+        torch.testing.assert_close(group.logprobs, expected, atol=tolerance, rtol=0)
+
+
+def greedy(model, ids, steps):
+    inputs = torch.as_tensor(ids, device=model.device)[None]
+    mask = torch.ones_like(inputs)
+    output = model.generate(inputs, attention_mask=mask, do_sample=False, max_new_tokens=steps)
+    return output[0, len(ids) :].tolist()

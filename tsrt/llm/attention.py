@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tsrt import _llm
-from tsrt.ops.attention import _rotate as rotate
+from tsrt.ops.attention import rotate
 from tsrt.ops.backends import Backend, address, choose, self_check
 
 SPANS = _llm.SPANS

@@ -32,6 +32,9 @@ class Layer:
 class Decoder:
     """A copy of a model that `weights.obstacle` accepts."""
 
+    head_rows: Tensor
+    _whole_head: PackedLinear | None
+
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
         self.shapes = _shapes(model)
@@ -44,7 +47,6 @@ class Decoder:
         self.gain = self._floats(body.norm.weight)
         self.layers = [self._pack_layer(layer) for layer in body.layers]
         self.embeddings = whole(body.embed_tokens.weight).to(device, dtype, copy=True)
-        self.head_rows = self.embeddings
         self._load_head(model)
 
     def refresh(self, model: Any, in_place: bool) -> None:
@@ -87,7 +89,7 @@ class Decoder:
         return self._whole_head
 
     def _load_head(self, model: Any) -> None:
-        self._whole_head: PackedLinear | None = None
+        self._whole_head = None
         self.head_rows = self.embeddings
         head = model.lm_head
         if head.weight is not model.model.embed_tokens.weight or hasattr(head, "lora_A"):

@@ -12,6 +12,8 @@ from tsrt.models.checkpoints import CONFIG, locate
 
 def load_pretrained(name: str | PathLike[str], dtype: torch.dtype | None = None) -> tuple[Any, Any]:
     """transformers' model, on the CPU and by default in its stored type, and its tokenizer."""
+    if "://" in str(name):
+        raise InputError("This needs the model's weights: give a hub name or a folder, not a URL.")
     require_extra("llm", "transformers")
     locate(name, CONFIG)  # refuses a wrong name before the slow import
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -20,7 +22,7 @@ def load_pretrained(name: str | PathLike[str], dtype: torch.dtype | None = None)
     source = str(folder if folder.is_dir() else name)
     try:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             dtype=dtype or "auto",
             use_safetensors=True,
@@ -32,6 +34,7 @@ def load_pretrained(name: str | PathLike[str], dtype: torch.dtype | None = None)
         raise InputError(
             f"Cannot load {name} as a causal language model in safetensors: {reason}"
         ) from error
+    model, report = loaded
     if missing := report["missing_keys"]:  # transformers would fill these with random numbers
         raise InputError(f"{name} lacks the tensor {min(missing)}, which its {CONFIG} calls for.")
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:

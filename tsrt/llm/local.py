@@ -127,7 +127,7 @@ class LocalLLM(LLM):
                 f"prompts[{index}] has {len(prompt):,} tokens, which leaves no room for the answer "
                 f"in the model's context of {self.context_length:,}. Shorten it."
             )
-        grammar = form and self._grammar(form)
+        grammar = self._grammar(form) if form else None
         limit = min(form.longest if form else request.max_tokens, room)
         return [
             Row(prompt, limit, grammar, request.random(sample), grammar and grammar.start)

@@ -68,9 +68,12 @@ def complete(
     prompts = {id(row.prompt): row.prompt for row in rows}
     places = {key: index for index, key in enumerate(prompts)}
     owners = np.array([places[id(row.prompt)] for row in rows])
-    kinds: dict[tuple[int, ...] | None, int] = {}
-    kind = {row: kinds.setdefault(row.grammar and row.grammar.allowed, len(kinds)) for row in rows}
-    heads = [engine.head(ids and torch.tensor(ids, device=engine.device)) for ids in kinds]
+    kinds: dict[tuple[int, ...], int] = {}  # the allowed tokens; none stands for all
+    kind = {
+        row: kinds.setdefault(row.grammar.allowed if row.grammar else (), len(kinds))
+        for row in rows
+    }
+    heads = [engine.head(torch.tensor(ids, device=engine.device) if ids else None) for ids in kinds]
 
     states = engine.begin(list(prompts.values()), owners, np.array([row.limit for row in rows]))
     while True:
