@@ -97,3 +97,11 @@ def assert_replays(function, *inputs):
     inputs[0].copy_(inputs[0].flip(0))
     graph.replay()
     assert_matches(results, function(*inputs))
+
+
+def ragged_mask(channels, patches, device):
+    """Three samples: one with holes, one with fewer channels and patches, and one all padding."""
+    mask = chance(0.85, 3, channels, patches, device=device)
+    mask[1, (channels + 2) // 3 :], mask[1, :, patches // 2 + 1 :], mask[2] = False, False, False
+    mask[:2, 0, 0] = True
+    return mask
