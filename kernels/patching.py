@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-BLOCK_PATCHES = 64
+FEATURES_A_TILE = 1024
 BLOCK_WIDTH = 64
 ENOUGH_PROGRAMS = 1024
 MAX_TIME_SHARES = 64  # each share reads the whole channel for its statistics
@@ -31,8 +31,10 @@ def encode(
     mask = None if mask is None else mask.reshape(-1, length)
     width, patch = weight.shape
     patches, features = results[-1].shape[-2:]
+    block_features = max(16, triton.next_power_of_2(features))
+    block_patches = FEATURES_A_TILE // block_features
     shares = triton.cdiv(ENOUGH_PROGRAMS, max(len(series), 1))
-    time_shares = min(shares, triton.cdiv(patches, BLOCK_PATCHES), MAX_TIME_SHARES)
+    time_shares = min(shares, triton.cdiv(patches, block_patches), MAX_TIME_SHARES)
     width_shares = max(1, min(shares // time_shares, triton.cdiv(width, BLOCK_WIDTH)))
     with torch.cuda.device_of(series):
         _encode[len(series), time_shares, width_shares](
@@ -53,8 +55,8 @@ def encode(
             FEATURES=features,
             EPSILON=epsilon,
             LARGEST=largest,
-            BLOCK_PATCHES=BLOCK_PATCHES,
-            BLOCK_FEATURES=max(16, triton.next_power_of_2(features)),
+            BLOCK_PATCHES=block_patches,
+            BLOCK_FEATURES=block_features,
             BLOCK_WIDTH=BLOCK_WIDTH,
             num_warps=4,
             num_stages=2,
