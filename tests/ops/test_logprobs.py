@@ -106,7 +106,13 @@ def test_padding_and_closed_tokens(restricted, backend, triton_device):
 
     ours = partial(token_logprobs, tokens=tokens, allowed=allowed, mask=mask, backend=backend)
     assert_matches(with_gradients(ours, hidden, head), with_gradients(oracle, hidden, head))
-    assert token_logprobs(hidden[:0], head, tokens[:0], backend=backend).entropy.shape == (0,)
+
+
+@both_backends
+def test_no_tokens(backend, triton_device):
+    hidden, head, tokens = problem((0,), device=triton_device)
+    results = with_gradients(partial(token_logprobs, tokens=tokens, backend=backend), hidden, head)
+    assert_matches(results, [torch.zeros(0), torch.zeros(0), hidden, torch.zeros_like(head)])
 
 
 @pytest.mark.parametrize("axis", [0, 1])

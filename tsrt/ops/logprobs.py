@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tsrt.errors import InputError
+from tsrt.ops import onednn
 from tsrt.ops.arguments import (
     expand_mask,
     require_floats,
@@ -68,7 +69,7 @@ def token_logprobs(
     device = hidden.device
     if torch.is_autocast_enabled(device.type) and hidden.dtype != torch.float64:
         hidden = hidden.to(torch.get_autocast_dtype(device.type))
-    hidden = hidden.reshape(-1, head.shape[1]).masked_fill(padding[:, None], 0)
+    hidden = hidden.reshape(-1, head.shape[1]).masked_fill(padding[:, None], 0).contiguous()
     fused = choose("token_logprobs", backend, device, {"triton": too_precise(hidden)}) == "triton"
     results = _forward_op(hidden, head, columns.contiguous(), mask, 1 / temperature, fused)
     return TokenScores(*(x.masked_fill(padding, 0).view(tokens.shape) for x in results[:2]))
@@ -114,7 +115,8 @@ def _slices(
     size = max(1, budget // max(hidden.shape) // SLICE_STEP) * SLICE_STEP
     for start in range(0, len(head), size):
         part = slice(start, start + size)
-        yield part, head[part].to(hidden.dtype), None if mask is None else mask[:, part]
+        rows = head[part].to(hidden.dtype).contiguous()
+        yield part, rows, None if mask is None else mask[:, part]
 
 
 def _wide(tensor: Tensor) -> torch.dtype:
@@ -122,9 +124,11 @@ def _wide(tensor: Tensor) -> torch.dtype:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right, in at least float32. cuBLAS can skip rounding its sums to 16 bits."""
+    """left @ right, in at least float32."""
     if left.is_cuda and left.dtype != _wide(left):
-        return torch.mm(left, right, out_dtype=torch.float32)
+        return torch.mm(left, right, out_dtype=torch.float32)  # never rounded to 16 bits
+    if left.is_cpu and left.dtype == torch.float32 and left.numel() and onednn.supports(left.dtype):
+        return onednn.linear(left, right.T, None)  # twice as fast as torch.mm on AMD's processors
     return torch.mm(left, right).to(_wide(left))
 
 
@@ -228,11 +232,9 @@ def _gradients(
             d_logits = differentiate(
                 _product(hidden, rows.T), open_, columns, part.start, coldness, terms, hidden.dtype
             )
-            if wanted[0] and d_hidden.dtype == hidden.dtype:
-                d_hidden.addmm_(d_logits, rows)
-            elif wanted[0]:
+            if wanted[0]:
                 d_hidden += _product(d_logits, rows)
-            if wanted[1] and d_head.dtype == hidden.dtype:
+            if wanted[1] and d_head.dtype == hidden.dtype != _wide(hidden):
                 torch.mm(d_logits.T, hidden, out=d_head[part])
             elif wanted[1]:
                 d_head[part] = _product(d_logits.T, hidden)
