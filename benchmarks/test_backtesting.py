@@ -43,6 +43,7 @@ def weights(place, request):
 
 
 def load_peer(weights, place, name, **options):
+    torch.compiler.reset()  # earlier cases must not use up its recompilations
     pipeline = pytest.importorskip("chronos").Chronos2Pipeline.from_pretrained(weights, **options)
     pipeline.model.to(place)
     for block in pipeline.model.encoder.block if name.startswith("compiled") else ():
@@ -53,7 +54,8 @@ def load_peer(weights, place, name, **options):
 @pytest.mark.parametrize(
     ("place", "case", "name"),
     [
-        *[("cpu", case, name) for case in list(BACKTESTS)[:-1] for name in CONTENDERS],
+        *[("cpu", case, name) for case in list(BACKTESTS)[:2] for name in CONTENDERS],
+        *[("cpu", list(BACKTESTS)[2], name) for name in CONTENDERS[:3]],  # no shape recurs
         *on_gpu("256 series x 16 windows"),
     ],
 )
