@@ -13,6 +13,7 @@ struct Threads {
 
   TSRT_SHARED static double load(const double* from) { return *from; }
   TSRT_SHARED static double lane(double value, int) { return value; }
+  TSRT_SHARED static double lane_numbers() { return 0; }
 
   template <class Body>
   TSRT_SHARED void each(int count, const Body& body) const {

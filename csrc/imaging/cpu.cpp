@@ -20,6 +20,11 @@ struct Core {
   static double lane(Doubles values, int index) { return values[index]; }
   static void sync() {}
 
+  static Doubles lane_numbers() {
+    static constexpr double numbers[kMostLanes] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return load(numbers);
+  }
+
   template <class Body>
   static void each(int count, const Body& body) {
 #pragma GCC ivdep
@@ -51,33 +56,41 @@ void paint(const Method method, const Job& job, int64_t item, Span ys, Span xs) 
   const Axis rows = method.rows(sketch);
   const int64_t width = method.canvas.width, plane = width * method.canvas.height;
   const int count = xs.stop - xs.first;
-  const auto compute = [&](int cell, float* to, float gain, float offset) {
-    const auto row = method.row(sketch, cell);
-    Core<2>::each(count, [&](int x) {
-      to[x] = method.pixel(row, method.column(sketch, xs.first + x)) * gain + offset;
-    });
+  const auto pixels_of = [&](int cell) {
+    return [&, row = method.row(sketch, cell)](int x) {
+      return method.pixel(row, method.column(sketch, xs.first + x));
+    };
   };
 
-  // Enlarging reads the same two rows of cells many times, so they are kept.
+  // Enlarging reads the same two rows of cells many times, so they are kept. A new row is computed
+  // in the loop that stores, where its arithmetic hides behind the stores.
   alignas(64) float kept[2][kTileWidth];
   float *lower = kept[0], *upper = kept[1];
   int lower_cell = -1, upper_cell = -1;
   for (int y = ys.first; y < ys.stop; ++y) {
-    float* out = job.images + item * job.channels * plane + y * width + xs.first;
+    const auto write = [&](int channel, const auto& pixel) {
+      float* out = job.images + (item * job.channels + channel) * plane + y * width + xs.first;
+      const float gain = job.gain[channel], offset = job.offset[channel];
+      Core<2>::each(count, [&](int x) { out[x] = pixel(x) * gain + offset; });
+    };
     if (!rows.blends() && job.channels == 1) {
-      compute(y, out, job.gain[0], job.offset[0]);
+      write(0, pixels_of(y));
       continue;
     }
     const Tap tap = rows.tap(y);
     if (tap.lower == upper_cell) std::swap(lower, upper), std::swap(lower_cell, upper_cell);
-    if (tap.lower != lower_cell) compute(lower_cell = tap.lower, lower, 1, 0);
-    if (tap.weight > 0 && tap.upper != upper_cell) compute(upper_cell = tap.upper, upper, 1, 0);
-    const float* other = tap.weight > 0 ? upper : lower;
-    for (int c = 0; c < job.channels; ++c, out += plane) {
-      const float gain = job.gain[c], offset = job.offset[c];
-      Core<2>::each(count,
-                    [&](int x) { out[x] = blend(lower[x], other[x], tap.weight) * gain + offset; });
+    if (tap.lower != lower_cell) {
+      const auto fresh = pixels_of(lower_cell = tap.lower);
+      Core<2>::each(count, [&](int x) { lower[x] = fresh(x); });
     }
+    int channel = 0;
+    if (tap.weight > 0 && tap.upper != upper_cell) {
+      const auto fresh = pixels_of(upper_cell = tap.upper);
+      write(channel++, [&](int x) { return blend(lower[x], upper[x] = fresh(x), tap.weight); });
+    }
+    const float* other = tap.weight > 0 ? upper : lower;
+    for (; channel < job.channels; ++channel)
+      write(channel, [&](int x) { return blend(lower[x], other[x], tap.weight); });
   }
 }
 
@@ -103,9 +116,12 @@ void Cpu::draw(const Method& method, const Job& job) const {
   };
 
   if (job.count >= 4 * workers || workers == 1) {
-    return parallel_for(job.count, workers, [&](int64_t item) {
-      sketch(item);
-      paint_rows(item, {0, height});
+    // One stretch of the output a core: interleaving them halves the rate of writing.
+    return on_each_thread(workers, [&](int64_t share) {
+      for (int64_t i = share * job.count / workers; i < (share + 1) * job.count / workers; ++i) {
+        sketch(i);
+        paint_rows(i, {0, height});
+      }
     });
   }
   const Axis bands(height, lesser(workers, height), true);

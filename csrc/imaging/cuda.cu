@@ -9,7 +9,8 @@
 namespace tsrt::imaging {
 namespace {
 
-constexpr int kThreads = 256, kWarps = kThreads / 32;
+// Small blocks keep several series on a multiprocessor, so that some store while others prepare.
+constexpr int kThreads = 128, kWarps = kThreads / 32, kLeastResident = 4;
 constexpr int kPixelsPerBlock = 16 * kThreads;  // the least that repays loading the columns
 constexpr int64_t kMostBlocks = 1 << 30;
 
@@ -33,9 +34,8 @@ struct Block : Threads {
   }
 };
 
-// With `prepares` and `paints` both set, one block's arithmetic hides behind others' stores.
 template <class Method>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kLeastResident)
     draw_kernel(const Method method, const Job job, bool prepares, bool paints) {
   if (prepares) prepare(Block{}, method, job, blockIdx.x);
   __syncthreads();
@@ -64,7 +64,8 @@ void check(cudaError_t status) {
 int blocks_each(int device, int64_t count, int64_t most) {
   int multiprocessors = 0;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  return static_cast<int>(greater<int64_t>(lesser(4 * multiprocessors / count, most), 1));
+  return static_cast<int>(
+      greater<int64_t>(lesser(2 * kLeastResident * multiprocessors / count, most), 1));
 }
 
 template <class... Parameters, class... Arguments>

@@ -37,7 +37,8 @@ struct Cuda {
 
 #define TSRT_INSTANTIATE(Launcher)                                              \
   template void Launcher::draw(const Gaf&, const Job&) const;                   \
-  template void Launcher::draw(const Recurrence&, const Job&) const;            \
+  template void Launcher::draw(const Recurrence<true>&, const Job&) const;      \
+  template void Launcher::draw(const Recurrence<false>&, const Job&) const;     \
   template void Launcher::draw(const EmbeddedRecurrence&, const Job&) const;    \
   template void Launcher::draw(const Line&, const Job&) const;                  \
   template void Launcher::draw(const Heatmap&, const Job&) const;               \

@@ -91,7 +91,8 @@ PYBIND11_MODULE(_imaging, module) {
       .def("obstacle", &Cuda::obstacle);
 #endif
   bind_method<Gaf, bool, double, double>(module, "Gaf");
-  bind_method<Recurrence, double, double>(module, "Recurrence");
+  bind_method<Recurrence<true>, double, double>(module, "Recurrence");
+  bind_method<Recurrence<false>, double, double>(module, "Distances");
   bind_method<EmbeddedRecurrence, int, int, double, double>(module, "EmbeddedRecurrence");
   bind_method<Line, double, double, double>(module, "Line");
   bind_method<Heatmap, int, int>(module, "Heatmap");

@@ -18,8 +18,11 @@ struct Tally {
 
   TSRT_SHARED void add(Doubles distance, double limit) {
     pairs = distance <= limit ? pairs + 1 : pairs;
-    inside = greater(distance <= limit ? distance : Doubles{}, inside);
-    outside = lesser(distance > limit ? distance : Doubles{} + kInfinity, outside);
+    bound(distance <= limit ? distance : Doubles{}, distance > limit ? distance : outside);
+  }
+
+  TSRT_SHARED void bound(Doubles within, Doubles beyond) {
+    inside = greater(within, inside), outside = lesser(beyond, outside);
   }
 
   TSRT_SHARED Census across(const Team& team) const {
@@ -102,16 +105,15 @@ TSRT_SHARED const double* sort(const Team& team, const double* values, int count
     const int first = i / kRun * kRun, stop = lesser(first + kRun, count);
     const Doubles own = team.load(from + i);
     // Of equal values, the earlier goes first.
-    const Doubles ahead =
-        count_passing<Doubles>(from, first, i,
-                               [&](double v, Doubles sum) { return v <= own ? sum + 1 : sum; }) +
-        count_passing<Doubles>(from, i, stop,
-                               [&](double v, Doubles sum) { return v < own ? sum + 1 : sum; });
-    for (int lane = 0; lane < lesser(int{Team::lanes}, count - i); ++lane) {
-      int place = first + static_cast<int>(team.lane(ahead, lane));
-      for (int other = 0; other < lane; ++other) place += from[i + other] == from[i + lane];
-      to[place] = from[i + lane];
-    }
+    const auto less = [&](double v, Doubles sum) { return v < own ? sum + 1 : sum; };
+    const auto no_more = [&](double v, Doubles sum) { return v <= own ? sum + 1 : sum; };
+    Doubles ahead = count_passing<Doubles>(from, first, i, no_more) +
+                    count_passing<Doubles>(from, i, stop, less);
+    for (int lane = 0; lane < Team::lanes - 1; ++lane)
+      ahead += from[i + lane] == own ? (team.lane_numbers() > lane ? Doubles{} + 1 : Doubles{})
+                                     : Doubles{};
+    for (int lane = 0; lane < lesser(int{Team::lanes}, count - i); ++lane)
+      to[first + static_cast<int>(team.lane(ahead, lane))] = from[i + lane];
   }
   team.sync();
   for (int run = kRun; run < count; run *= 2) {
@@ -144,10 +146,17 @@ TSRT_SHARED Census census_of_sorted(const Team& team, const double* sorted, int 
     const auto own = team.load(sorted + i);
     const double last = sorted[i + lanes - 1];
     passed += static_cast<double>(--reach) * lanes;
-    for (;; ++reach) {
-      tally.add(sorted[reach] - own, limit);
-      if (!(sorted[reach] - last <= limit)) break;
-    }
+    // Distances rise, so the last within the limit is the greatest, and the next is the least
+    // beyond.
+    auto distance = sorted[reach] - own, within = distance, beyond = distance;
+    do {
+      const auto next = sorted[++reach] - own;
+      tally.pairs = distance <= limit ? tally.pairs + 1 : tally.pairs;
+      within = distance <= limit ? distance : within;
+      beyond = distance <= limit ? next : beyond;
+      distance = next;
+    } while (sorted[reach] - last <= limit);
+    tally.bound(within, beyond);
   }
   Census census = tally.across(team);
   // Each point has counted all those before it, near or not, and the near ones after it.

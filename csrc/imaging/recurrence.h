@@ -1,13 +1,19 @@
-// Recurrence plots. Distances are taken in double, so that a threshold falls where NumPy's does.
+// Recurrence plots.
 #pragma once
+
+#include <type_traits>
 
 #include "imaging/axis.h"
 #include "imaging/percentile.h"
 
 namespace tsrt::imaging {
 
-// Points of one number each.
+// Points of one number each. A binary plot takes distances in double, so that its threshold falls
+// where NumPy's does.
+template <bool Binary>
 struct Recurrence {
+  using Value = std::conditional_t<Binary, double, float>;
+
   Canvas canvas;
   int length, points;
   double threshold;  // negative for none
@@ -21,19 +27,18 @@ struct Recurrence {
         wanted(wanted) {}
 
   struct Sketch {
-    double* cut;  // the threshold, or what distances are multiplied by
-    double *means, *sort_from, *sort_to, *down, *left, *right;
+    double *cut, *means, *sort_from, *sort_to;
+    Value *down, *left, *right;
     float* weight;
   };
   struct Row {
-    double value, cut;
+    Value value;
+    double cut;
   };
   struct Column {
-    double left, right;
+    Value left, right;
     float weight;
   };
-
-  TSRT_SHARED bool binary() const { return threshold >= 0 || wanted > 0; }
 
   TSRT_SHARED Sketch sketch(Arena& arena) const {
     const int sorted = wanted > 0 ? points + kMostLanes : 0;
@@ -41,9 +46,9 @@ struct Recurrence {
             arena.take<double>(points < length ? points : 0),
             arena.take<double>(sorted),
             arena.take<double>(sorted),
-            arena.take<double>(Axis(points, canvas.height).cells()),
-            arena.take<double>(canvas.width),
-            arena.take<double>(canvas.width),
+            arena.take<Value>(Axis(points, canvas.height).cells()),
+            arena.take<Value>(canvas.width),
+            arena.take<Value>(canvas.width),
             arena.take<float>(canvas.width)};
   }
 
@@ -51,24 +56,28 @@ struct Recurrence {
   TSRT_SHARED void prepare(const Team& team, const double* series, const double*,
                            const Sketch& sketch) const {
     const double* values = shorten(team, series, length, points, sketch.means);
-    double cut = binary() ? threshold : 1;
-    if (wanted > 0) {
+    double cut = threshold, gain = 1;
+    if (Binary && wanted > 0) {
       const double* sorted = sort(team, values, points, sketch.sort_from, sketch.sort_to);
       // Right for evenly spread points, and not far out for the usual bell.
       const double guess = (sorted[points * int64_t{3} / 4] - sorted[points / 4]) * 1.3 * wanted /
                            (1.0 * points * points);
       cut = select_distance(points, wanted, guess, sorted[points - 1] - sorted[0],
                             [&](double at) { return census_of_sorted(team, sorted, points, at); });
-    } else if (!binary() && canvas.rescale) {
-      cut = extent_of(team, values, points).inverse();
+    } else if (!Binary && canvas.rescale) {
+      gain = extent_of(team, values, points).inverse();
     }
     if (team.rank == 0) *sketch.cut = cut;
 
+    const double level = values[0];
+    const auto at = [=](int i) {
+      return static_cast<Value>(Binary ? values[i] : (values[i] - level) * gain);
+    };
     const Axis down = rows(sketch), across(points, canvas.width);
-    team.each(down.cells(), [&](int cell) { sketch.down[cell] = values[down.span(cell).first]; });
+    team.each(down.cells(), [&](int cell) { sketch.down[cell] = at(down.span(cell).first); });
     team.each(canvas.width, [&](int x) {
       const Tap tap = across.sample(x);
-      sketch.left[x] = values[tap.lower], sketch.right[x] = values[tap.upper];
+      sketch.left[x] = at(tap.lower), sketch.right[x] = at(tap.upper);
       sketch.weight[x] = tap.weight;
     });
   }
@@ -81,13 +90,15 @@ struct Recurrence {
   }
 
   TSRT_SHARED float pixel(const Row& row, const Column& column) const {
-    const float left = shade(fabs(column.left - row.value), row.cut);
-    if (points == canvas.width) return left;
-    return blend(left, shade(fabs(column.right - row.value), row.cut), column.weight);
-  }
-
-  TSRT_SHARED float shade(double distance, double cut) const {
-    return binary() ? (distance <= cut ? 1.f : 0.f) : static_cast<float>(distance * cut);
+    const auto shade = [&](Value value) -> float {
+      if constexpr (Binary) {
+        return fabs(value - row.value) <= row.cut ? 1.f : 0.f;
+      } else {
+        return fabsf(value - row.value);
+      }
+    };
+    if (points == canvas.width) return shade(column.left);
+    return blend(shade(column.left), shade(column.right), column.weight);
   }
 };
 
@@ -97,16 +108,19 @@ struct EmbeddedRecurrence {
   // A sum of squares rounds differently with and without fused multiply-adds.
   static constexpr double kSlack = 1 + 1e-13;
 
-  Recurrence plot;
   Canvas canvas;
-  int dimension, delay;
+  int length, points, dimension, delay;
+  double threshold, wanted;  // as above
 
   EmbeddedRecurrence(Canvas canvas, int length, int dimension, int delay, double threshold,
                      double wanted)
-      : plot(canvas, length - (dimension - 1) * delay, threshold, wanted),
-        canvas(canvas),
+      : canvas(canvas),
+        length(length - (dimension - 1) * delay),
+        points(compared_points(this->length, canvas)),
         dimension(dimension),
-        delay(delay) {}
+        delay(delay),
+        threshold(threshold),
+        wanted(wanted) {}
 
   struct Sketch {
     double* cut;
@@ -120,11 +134,9 @@ struct EmbeddedRecurrence {
   using Column = Tap;
 
   // Unless points are averaged, their coordinates overlap in one copy of the series.
-  TSRT_SHARED bool averaged() const { return plot.points < plot.length; }
-  TSRT_SHARED int64_t stride() const { return averaged() ? plot.points : delay; }
-  TSRT_SHARED int held() const {
-    return static_cast<int>((dimension - 1) * stride()) + plot.points;
-  }
+  TSRT_SHARED bool averaged() const { return points < length; }
+  TSRT_SHARED int64_t stride() const { return averaged() ? points : delay; }
+  TSRT_SHARED int held() const { return static_cast<int>((dimension - 1) * stride()) + points; }
 
   TSRT_SHARED Sketch sketch(Arena& arena) const {
     return {arena.take<double>(1), arena.take<double>(held() + kMostLanes)};
@@ -137,20 +149,20 @@ struct EmbeddedRecurrence {
     team.each(kMostLanes, [&](int i) { values[held() + i] = NAN; });
     if (averaged()) {
       for (int d = 0; d < dimension; ++d)
-        shorten(team, series + d * delay, plot.length, plot.points, values + d * stride());
+        shorten(team, series + d * delay, length, points, values + d * stride());
     } else {
       team.each(held(), [&](int i) { values[i] = series[i]; });
       team.sync();
     }
     double farthest = 0;
     for (int d = 0; d < dimension; ++d) {
-      const double swing = extent_of(team, values + d * stride(), plot.points).swing();
+      const double swing = extent_of(team, values + d * stride(), points).swing();
       farthest += swing * swing;
     }
     double cut = canvas.rescale && farthest > 0 ? 1 / sqrt(farthest) : 1;
-    if (plot.threshold >= 0) cut = plot.threshold * plot.threshold * kSlack;
-    if (plot.wanted > 0) {
-      cut = kSlack * select_distance(plot.points, plot.wanted, farthest / 16, farthest,
+    if (threshold >= 0) cut = threshold * threshold * kSlack;
+    if (wanted > 0) {
+      cut = kSlack * select_distance(points, wanted, farthest / 16, farthest,
                                      [&](double limit) { return census(team, values, limit); });
     }
     if (team.rank == 0) *sketch.cut = cut;
@@ -160,12 +172,9 @@ struct EmbeddedRecurrence {
   TSRT_SHARED Census census(const Team& team, const double* values, double limit) const {
     using Doubles = typename Team::Doubles;
     Tally<Team> tally;
-    for (int i = team.rank * Team::lanes; i < plot.points; i += team.size * Team::lanes) {
-      double indices[Team::lanes];
-      for (int lane = 0; lane < Team::lanes; ++lane)
-        indices[lane] = i + lane < plot.points ? i + lane : -1;
-      const Doubles own = team.load(indices);
-      for (int j = 0; j < lesser(i + Team::lanes, plot.points); ++j) {
+    for (int i = team.rank * Team::lanes; i < points; i += team.size * Team::lanes) {
+      const Doubles index = team.lane_numbers() + i, own = index < points ? index : Doubles{};
+      for (int j = 0; j < lesser(i + Team::lanes, points); ++j) {
         Doubles squares = 1.0 * j < own ? Doubles{} : Doubles{} + double{NAN};
         for (int d = 0; d < dimension; ++d) {
           const Doubles apart = team.load(values + d * stride() + i) - values[d * stride() + j];
@@ -175,17 +184,17 @@ struct EmbeddedRecurrence {
       }
     }
     const Census half = tally.across(team);
-    return {2 * half.pairs + plot.points, half.inside, half.outside};
+    return {2 * half.pairs + points, half.inside, half.outside};
   }
 
-  TSRT_SHARED Axis rows(const Sketch&) const { return {plot.points, canvas.height}; }
+  TSRT_SHARED Axis rows(const Sketch&) const { return {points, canvas.height}; }
 
   TSRT_SHARED Row row(const Sketch& sketch, int cell) const {
     return {sketch.values, rows(sketch).span(cell).first, *sketch.cut};
   }
 
   TSRT_SHARED Column column(const Sketch&, int x) const {
-    return Axis(plot.points, canvas.width).sample(x);
+    return Axis(points, canvas.width).sample(x);
   }
 
   TSRT_SHARED float pixel(const Row& row, const Column& column) const {
@@ -199,7 +208,8 @@ struct EmbeddedRecurrence {
       const double apart = row.values[d * stride() + point] - row.values[d * stride() + row.point];
       squares += apart * apart;
     }
-    return plot.shade(plot.binary() ? squares : sqrt(squares), row.cut);
+    if (threshold >= 0 || wanted > 0) return squares <= row.cut;
+    return static_cast<float>(sqrt(squares) * row.cut);
   }
 };
 

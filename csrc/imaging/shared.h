@@ -6,7 +6,7 @@
 //
 // `prepare` is run by a team: one core with SIMD lanes (cpu.cpp), or a block of threads (cuda.cu).
 //   rank, size          this member, and how many there are
-//   Doubles, lanes      the numbers that a member works on at once; see also load and lane
+//   Doubles, lanes      the numbers that a member works on at once; see load, lane, lane_numbers
 //   each(n, body)       shares out body(0) ... body(n - 1), which must be independent; index i
 //                       always goes to the same member. each(m, n, body) shares out a table.
 //   sync()              waits until all members' writes can be read

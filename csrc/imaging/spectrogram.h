@@ -18,7 +18,8 @@ TSRT_SHARED float logarithm(float value) {
 }
 
 struct Spectrogram : Grid {
-  static constexpr float kFloor = 1e-26f;  // of power, as a share of the largest value's square
+  // The least magnitude: of the largest value and, when rescaling, of the series' swing.
+  static constexpr double kFloor = 1e-13, kRescaledFloor = 1e-5;
   static constexpr double kTurn = 6.283185307179586;
 
   int length, window, hop, frames;
@@ -67,7 +68,9 @@ struct Spectrogram : Grid {
     team.sync();
     measure_power(team, series, sketch);
     team.sync();
-    shade(team, sketch, peak);
+    const double floor =
+        greater(canvas.rescale * kRescaledFloor * extent.swing() / peak, double{kFloor});
+    shade(team, sketch, peak, static_cast<float>(floor * floor));
     lay_out(team, sketch, down(), across());
   }
 
@@ -120,7 +123,7 @@ struct Spectrogram : Grid {
 
   // Power through the filters, averaged over a cell's rows, then in the image's units.
   template <class Team>
-  TSRT_SHARED void shade(const Team& team, const Sketch& sketch, double peak) const {
+  TSRT_SHARED void shade(const Team& team, const Sketch& sketch, double peak, float floor) const {
     const Axis axis = down();
     const int columns = across().cells();
     const double unit = canvas.rescale ? 1 : peak;
@@ -139,7 +142,7 @@ struct Spectrogram : Grid {
       }
       if (log) {
         team.each(columns, [&](int x) {
-          values[x] = order * (logarithm(greater(values[x], float{kFloor})) / 2 + log_unit);
+          values[x] = order * (logarithm(greater(values[x], floor)) / 2 + log_unit);
         });
       } else {
         team.each(columns, [&](int x) { values[x] = static_cast<float>(values[x] * unit * unit); });

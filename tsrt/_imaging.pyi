@@ -1,0 +1,9 @@
+from typing import Any
+
+class Cpu:
+    def __init__(self, threads: int) -> None: ...
+
+class Cuda:  # only in a build with nvcc
+    def __init__(self, device: int, stream: int) -> None: ...
+
+def __getattr__(method: str) -> Any: ...
