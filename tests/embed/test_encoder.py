@@ -215,7 +215,7 @@ def test_refusals(moment, X, options, message):
 
 
 def test_work_past_the_limits_is_refused(chronos, monkeypatch):
-    with pytest.raises(tsrt.InputError, match="encodes jointly"):
+    with pytest.raises(tsrt.InputError, match="at most 500,000 jointly"):
         chronos.embed(np.broadcast_to(1.0, (1, 170_000, 1)))
     monkeypatch.setattr(encoder_module, "MAX_EMBEDDING_VALUES", 500)
     with pytest.raises(tsrt.InputError, match="several calls"):
