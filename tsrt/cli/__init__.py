@@ -1,5 +1,7 @@
 """The `tsrt` command. Each subcommand is a module here with a `command`: a function or a Typer."""
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -17,7 +19,11 @@ COMMANDS = ("forecast", "backtest", "train", "embed", "image", "doctor")
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2 and one message."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours
+        arguments = sys.argv[1:]
+        # Collecting among the objects that imports make took a fifth of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     logger, handler = logging.getLogger("tsrt"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -1,0 +1,3 @@
+from tsrt.cli import main
+
+main()
