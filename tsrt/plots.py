@@ -128,7 +128,11 @@ def draw_forecast(axes: Axes, times: pd.Index, quantiles: Floats, levels: Sequen
     for depth, (low, high) in enumerate(pairs):
         shade = 0.22 + 0.3 * depth / len(pairs)
         tint = 1 - shade * (1 - np.array(mpl.colors.to_rgb(FORECAST)))
-        style = {"color": tuple(tint), "zorder": 1, "label": f"{low * 100:g}% to {high * 100:g}%"}
+        style: dict[str, Any] = {
+            "color": tuple(tint),
+            "zorder": 1,
+            "label": f"{low * 100:g}% to {high * 100:g}%",
+        }
         if len(times) == 1:
             axes.vlines(positions, column[low], column[high], linewidth=6, **style)
         else:

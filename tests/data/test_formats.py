@@ -143,6 +143,7 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
     [
         ("(1.5);2-;\N{MINUS SIGN}3", [-1.5, -2, -3]),
         ("5%;X;7%;n/a;8%", [5, np.nan, 7, np.nan, 8]),
+        ("950;1.5K;2M", [950, 1500, 2e6]),
         ("1;closed;3", [1, np.nan, 3]),
         ("1'200.5;1e3;inf;4", [1200.5, 1000, np.nan, 4]),
         ("1,234;987;1,020", [1234, 987, 1020]),
@@ -185,6 +186,7 @@ def test_a_total_is_left_out_with_a_warning(tmp_path):
         ),
         (CSV.replace(str(SALES[3]), "5k", 1), "row 5, column 'sales': '5k' is not a number"),
         (CSV.replace("01-04", "13-04", 1), "row 5, column 'date': '2024-13-04' is not a time"),
+        ("Monat,y\nJanuar 2020,1\nFebruar 2020,2\n", "cannot read 'Januar 2020' as a date"),
         (CSV.replace("2024-01-04", "", 1), "row 5, column 'date': there is no time"),
         (CSV.replace("Zürich", "", 1), "row 2, column 'city': the id is blank"),
         (CSV.replace("01-04,", "01-04,1,", 1), "row 5: 4 cells, where the table has 3"),

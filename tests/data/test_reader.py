@@ -37,6 +37,7 @@ def with_weather(frame):
         (crossed(city=list("abcd")).assign(land=lambda f: f["city"] < "c"), ["city"], 4),
         (crossed(city=list("abcdef")).sample(frac=0.5, random_state=0), ["city"], 6),
         (crossed().assign(item_id=np.repeat(["old", "new"], 30)), ["item_id"], 2),
+        (crossed(city=["a", "b"]).assign(code=np.repeat(["A", None], 60)), ["city"], 2),
         (crossed(city=["a", "b"]).drop(columns="date"), ["city"], 2),
         (with_weather(crossed()).drop(columns="date"), [], 1),
     ],
@@ -59,9 +60,14 @@ def test_ids_that_look_like_a_slip_are_pointed_out():
 
 def test_only_measurements_are_targets(caplog):
     frame = dated(DAYS, y=wave(60), z=wave(60) * 2).assign(
-        year=2024, month=DAYS.month, ends=DAYS.strftime("%Y%m%d").astype(int), version=3,
-        empty=np.nan, stale=np.where(np.arange(60) < 20, wave(60), np.nan), order_id=RNG.permutation(60),
-    )  # fmt: skip
+        year=2024,
+        month=DAYS.month,
+        ends=DAYS.strftime("%Y%m%d").astype(int),
+        version=3,
+        empty=np.nan,
+        stale=np.where(np.arange(60) < 20, wave(60), np.nan),
+        order_id=RNG.permutation(60),
+    )
     with caplog.at_level(logging.INFO), pytest.warns(InputWarning, match="'stale': ended long"):
         assert read_panel(frame).targets == ("y", "z")
     assert "'year', 'month' and 'ends' (date-like)" in caplog.text

@@ -78,6 +78,13 @@ SECONDS = 1_700_000_000 + 3600 * np.arange(30)
         ),
         ({"date": pd.date_range("2024-01-01", periods=30), "sunrise": "07:59"}, "2024-01-31"),
         ({"date": pd.date_range("2020-01-01", periods=30, freq="MS").shift(14, "D")}, "2022-07-15"),
+        (
+            {"at": [f"2024-01-0{1 + h // 24} {h % 24 + 1:02}:00" for h in range(30)]},
+            "2024-01-02 07:00:00",
+        ),
+        ({"at": [f"2024-01-{d:02} 09:00 EST" for d in range(1, 31)]}, "2024-01-31 09:00:00"),
+        ({"at": [f"{d}.1.2024 - {d + 1}.1.2024" for d in range(1, 31)]}, "2024-01-31"),
+        ({"meter": 10**9 + 60_000 * np.arange(30)}, "30"),
         ({"meter": 10**9 + 7 * np.arange(30)}, "30"),
         ({"month": np.arange(30) % 12 + 1}, "30"),
         ({}, "30"),
@@ -91,6 +98,11 @@ def test_kinds_of_time_column(tmp_path, columns, first_step):
         assert next_times(panel) == [first_step]
         assert panel.targets == (("meter", "y") if "meter" in columns else ("y",))
         np.testing.assert_array_equal(panel.series[0].values[-1], wave(30))
+
+
+def test_year_and_month_without_a_header(tmp_path):
+    text = "".join(f"{1749 + i // 12};{i % 12 + 1:02}; {y}\n" for i, y in enumerate(wave(30)))
+    assert next_times(read(saved(tmp_path, text))) == ["1751-07-01"]
 
 
 def test_truly_ambiguous_dates_are_refused(tmp_path):

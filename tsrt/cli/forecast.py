@@ -57,11 +57,11 @@ def command(
         cross_learning=cross_learning,
         allow_negative=allow_negative,
     )
-    write_table(add_forecast(rows, forecast, levels), out)
-    if plot is not None:
+    if plot is not None:  # first, since a reader such as `head` may close the pipe
         from tsrt.plots import plot_forecast
 
         plot_forecast(panel, forecast, with_median(levels), plot)
+    write_table(add_forecast(rows, forecast, levels), out)
 
 
 def _levels(text: str) -> list[float]:

@@ -30,7 +30,7 @@ class Cases:
 def read_cases(path: str | PathLike[str], encoding: str | None = None) -> Cases:
     """Read a `.ts` file, or a UCR file: a case a line, its class first."""
     data, source = read_bytes(path)
-    text = as_utf8(data, source, encoding).decode()
+    text = str(as_utf8(data, source, encoding), "utf-8")
     lines = [
         (f"{source}, line {number}", line)
         for number, raw in enumerate(re.split(r"\r\n?|\n", text), start=1)
@@ -87,8 +87,8 @@ def _read_ts(source: str, lines: list[tuple[str, str]]) -> Cases:
             if has_class and declared and label not in declared:
                 if label.lower() not in classes:
                     raise InputError(
-                        f"{place}: the class {listed([label])} is not among {listed(classes.values())}. "
-                        "Correct it, or add it to @classLabel."
+                        f"{place}: the class {listed([label])} is not one of those in "
+                        f"@classLabel, {listed(classes.values())}. Correct it or add it there."
                     )
                 label = classes[label.lower()]
             labels.append(label if has_class else _numbers([label], place)[0])
@@ -105,7 +105,7 @@ def _read_ts(source: str, lines: list[tuple[str, str]]) -> Cases:
 def _split_header(
     source: str, lines: list[tuple[str, str]]
 ) -> tuple[dict[str, list[str]], list[tuple[str, str]]]:
-    tags = {}
+    tags: dict[str, list[str]] = {}
     for index, (place, line) in enumerate(lines):
         if not line.startswith("@"):
             raise InputError(f"{place}: expected a tag or a comment. Put @data before the cases.")

@@ -7,18 +7,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from tsrt.data.parallel import BLOCK_ROWS, in_blocks
 from tsrt.data.tasks import Floats
 
-MISSING = frozenset(
-    ["", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", ":", "?", "x", "*"]
-    + ["**", "***", "****", "na", "n/a", "n.a.", "(na)", "<na>", "nan", "nat", "null", "none"]
-    + ["missing", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
-)
+MISSING = {
+    *("", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", ":", "?", "x", "*"),
+    *("**", "***", "****", "na", "n/a", "n.a.", "(na)", "<na>", "nan", "nat", "null", "none"),
+    *("missing", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF)"
@@ -37,9 +40,11 @@ _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}[-/]\d{1,4}$|\d{1,2}[-/]\d{4}$|\d{8}[T ]\d\d"
     rf"|\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}(?:[-/, ]*\d|$)|{_MONTH}[-/, ]*\d"
-    r"|\d{4}[-/: ]?[QMW]\d{1,2}$|Q[1-4][-/ ]?\d{4}$|\d{4}年|\d{1,2}:\d\d)",
+    r"|\d{4}[-/: ]?[QMW]\d{1,2}(?:-\d)?$|Q[1-4][-/ ]?\d{4}$|\d{4}年|\d{1,2}:\d\d"
+    r"|(?:0[1-9]|1[0-2])\.(?:19|20)\d\d$)",
     re.IGNORECASE,
 )
+_SCALES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 _INFINITE = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE)
 
 
@@ -94,8 +99,7 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
     if decimal == "." or not pc.any(pc.match_substring(texts, ".")).as_py():
         with suppress(pa.ArrowInvalid):
             pointed = texts if decimal == "." else pc.replace_substring(texts, ",", ".")
-            pointed[:100].cast(pa.float64())  # fails early on a column of words
-            return Numbers(pointed.cast(pa.float64()).to_numpy())
+            return Numbers(cast(pointed, pa.float64()))
     kinds = Counter(map(kind_of, spread(texts)))
     if kinds[Kind.WORD] + kinds[Kind.DATE] > 2 * kinds[Kind.NUMBER] + kinds[Kind.BLANK]:
         return None
@@ -104,7 +108,12 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
     codes, cells = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     counts = np.bincount(codes, minlength=len(cells))
     amounts = [_amount(plain(cell), decimal) for cell in cells]
-    # 5 kg beside 7 kg is a column of numbers, but 5 k beside 900 cannot be compared.
+    if (
+        len(marks := {amount[1] for amount in amounts if amount}) > 1 + ("" in marks)
+        and marks <= _SCALES.keys()
+    ):
+        amounts = [amount and (amount[0] * _SCALES[amount[1]], "") for amount in amounts]
+    # 5 kg beside 7 kg is a column of numbers, but 5 k beside 900 may be anything.
     units: Counter[str] = Counter()
     for amount, count in zip(amounts, counts.tolist(), strict=True):
         if amount:
@@ -112,7 +121,9 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
     unit = max(units, key=units.__getitem__, default="")
 
     values = np.full(len(cells), np.nan)
-    words, unreadable, strangers = [], [], 0
+    words: list[str] = []
+    unreadable: list[str] = []
+    strangers = 0
     for code, (cell, amount) in enumerate(zip(cells, amounts, strict=True)):
         if amount and (amount[1] == unit or amount[0] == 0):
             values[code] = amount[0]
@@ -126,9 +137,25 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
     return Numbers(values[codes], tuple(words), tuple(unreadable))
 
 
+def cast(texts: pa.ChunkedArray, kind: pa.DataType) -> NDArray[Any]:
+    """Convert with Arrow, on all cores. Raises ArrowInvalid, and early for a column of words."""
+    result = np.empty(len(texts), texts[:100].cast(kind).to_numpy().dtype)
+
+    def convert(rows: slice) -> None:
+        result[rows] = texts[rows].cast(kind).to_numpy()
+
+    in_blocks(convert, len(texts))
+    return result
+
+
+def repeats_often(texts: pa.ChunkedArray) -> bool:
+    head = texts[:BLOCK_ROWS]
+    return bool(len(head.unique()) <= len(head) / 2)
+
+
 def spread(texts: pa.ChunkedArray, count: int = 100) -> list[str]:
     """Some cells that are not blank, from all along a column."""
-    texts = texts.drop_null()
+    texts = texts.drop_null() if texts.null_count else texts
     rows = np.linspace(0, len(texts) - 1, min(count, len(texts))).astype(np.int64)
     return [texts[row].as_py() for row in rows.tolist()]  # `take` would join all the chunks
 

@@ -2,20 +2,24 @@
 
 import re
 import warnings
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from collections.abc import Hashable
 from datetime import date, tzinfo
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from tsrt.data.cells import Kind, kind_of, plain, spread
-from tsrt.data.table import Table
+from tsrt.data.cells import Kind, cast, kind_of, plain, repeats_often
+from tsrt.data.parallel import gather
+from tsrt.data.table import Codes, Table
 from tsrt.data.tasks import Floats
 
+SERIAL_ORIGIN = np.datetime64("1899-12-30", "us")  # day 0 of spreadsheets
 _THREE_NUMBERS = re.compile(r"\d{1,2}([-/.])\d{1,2}\1(\d{4}|\d\d)(?!\d)")
 _ORDERS = {"day": "%d/%m/%{year}", "month": "%m/%d/%{year}", "year": "%y/%m/%d"}
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I %p")
@@ -23,7 +27,7 @@ _ZONES = ("", "%z", " %z")
 # Spellings that pandas does not guess.
 _FORMATS = (
     *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%Y-%b", "%Y %b", "%Y %B", "%y-%b", "%YM%m"),
-    *("%m/%Y", "%m-%Y", "%Y/%m", "%d-%b-%y", "%d %b %y", "%b %d, %y", "%G-W%V-%u"),
+    *("%m/%Y", "%m-%Y", "%m.%Y", "%Y/%m", "%d-%b-%y", "%d %b %y", "%b %d, %y", "%G-W%V-%u"),
 )
 _REWRITES = (
     (r"(?i)^(\d{4})[-/: ]?Q([1-4])$", lambda m: f"{m[1]}-{int(m[2]) * 3 - 2:02}"),
@@ -31,29 +35,65 @@ _REWRITES = (
     (r"(?i)^(\d{4})[- ]?W(\d\d?)$", lambda m: f"{m[1]}-W{int(m[2]):02}-1"),
     (r"^(\d{4})年(\d\d?)月(?:(\d\d?)日)?", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3] or 1:0>2}"),
     (r"(?i)\bsept\b", "Sep"),
+    (r"(?<=\d) (?:-|to) \d{1,4}[-/.]\d.*", ""),  # a span is known by its start
+    (r"(?<=\d) \(?(?!GMT)[A-Z]{1,3}[SDE]T\)?$", ""),  # EST and the like name no one zone
 )
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _EPOCHS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_END_OF_DAY = r"(?<=[ T])24:00"
 _MOST_SPELLINGS = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Dates:
-    """A time for each row: NaT or NaN where there is none."""
+class Times:
+    """Each row's time: a date, or a number such as a year or a step.
 
-    times: pd.Index
+    Long tables repeat a few times over many rows, so the work is done on the distinct ones.
+    """
+
+    distinct: pd.Index  # ascending
+    ranks: Codes  # each row's place in `distinct`; -1 if it has no time
     spelling: str = ""  # for the note, where it took a decision: "day first", "epoch seconds"
+    columns: tuple[Hashable, ...] = ()
+    doubtful: bool = False  # numbers that may be something else
+
+    @classmethod
+    def of(cls, values: pd.Index, codes: Codes | None = None, **facts: Any) -> "Times":
+        """From a time for each row, or for each of the rows' `codes`."""
+        if values.dtype.kind == "f":
+            values = values.where(np.isfinite(values))
+        if values.is_monotonic_increasing and values.is_unique and not values.hasnans:
+            return cls(values, np.arange(len(values)) if codes is None else codes, **facts)
+        ranks, distinct = values.factorize(sort=True)
+        ranks = np.append(ranks, -1).astype(np.int32)
+        return cls(
+            pd.Index(distinct), ranks[:-1] if codes is None else gather(ranks, codes), **facts
+        )
+
+    @property
+    def values(self) -> pd.Index:
+        if self.ranks.min() >= 0:
+            return self.distinct[self.ranks]
+        return pd.Index(self.distinct.array.take(self.ranks, allow_fill=True))
+
+    @property
+    def known(self) -> float:
+        """The share of rows that have a time."""
+        return np.count_nonzero(self.ranks >= 0) / len(self.ranks)
 
 
-def dates_from_text(table: Table, name: Hashable) -> Dates | None:
+def dates_from_text(table: Table, name: Hashable) -> Times | None:
     """A column of text as dates, or None if most of it is not."""
     texts, options = table.texts(name), table.options
-    if options.time_format is None:
+    if options.time_format is None and not repeats_often(texts):
         with suppress(pa.ArrowInvalid):  # plain ISO 8601, at Arrow's speed
-            pa.array(spread(texts), pa.string()).cast(pa.timestamp("us"))
-            return Dates(pd.DatetimeIndex(texts.cast(pa.timestamp("us")).to_numpy()))
+            return Times.of(pd.DatetimeIndex(cast(texts, pa.timestamp("us"))))
 
     codes, distinct = table.labels(name)
+    if options.time_format is None:
+        with suppress(pa.ArrowException):
+            iso = pa.array(distinct, pa.string()).cast(pa.timestamp("us"))
+            return Times.of(pd.DatetimeIndex(iso.to_pandas()), codes)
     cells = pd.Series([plain(str(cell)) for cell in distinct.tolist()], dtype=object)
     if options.time_format is not None:
         try:
@@ -61,23 +101,25 @@ def dates_from_text(table: Table, name: Hashable) -> Dates | None:
         except (ValueError, re.error) as error:
             raise table.error(f"{table.option('time_format')} is not valid: {error}") from error
     elif (years := _split_years(cells)) is not None:
-        return Dates(pd.Index(np.append(years, np.nan)[codes]), "each year by its start")
+        return Times.of(pd.Index(years), codes, spelling="each year by its start")
     else:
         cells = _rewritten(cells)
-        readings = {order: _parse(cells, order) for order in _orders(cells, options.day_first)}
+        days = pd.to_timedelta(cells.str.contains(_END_OF_DAY).to_numpy(int), unit="D")
+        cells = cells.str.replace(_END_OF_DAY, "00:00", regex=True)
+        readings = {o: _parse(cells, o) + days for o in _orders(cells, options.day_first)}
     order = _settle(readings, cells, table, name)
-    times = readings[order].take(codes, allow_fill=True, fill_value=pd.NaT)
-    if options.day_first is None and times.notna().sum() * 2 < np.count_nonzero(codes >= 0):
-        return None
-    return Dates(times, order and f"{order} first") if times.notna().any() else None
+    times = Times.of(readings[order], codes, spelling=order and f"{order} first")
+    return times if times.known * 2 >= np.mean(codes >= 0) > 0 else None
 
 
-def dates_from_numbers(values: Floats, serial: bool) -> Dates | None:
+def dates_from_numbers(values: Floats, serial: bool) -> Times | None:
     """Numbers such as 20240131, epoch times, decimal years or, if allowed, spreadsheet days."""
-    codes, distinct = pd.factorize(np.where(np.isinf(values), np.nan, values))
-    if not len(distinct) or (found := _number_dates(distinct, serial)) is None:
+    sample = np.abs(values[:: len(values) // 1000 + 1])
+    if not (np.fmin.reduce(sample) >= 1500 or np.fmax.reduce(sample) > 1e8):
         return None
-    return Dates(found.times.take(codes, allow_fill=True, fill_value=pd.NaT), found.spelling)
+    numbers = Times.of(pd.Index(values))
+    found = _number_dates(numbers.distinct.to_numpy(), serial) if len(numbers.distinct) else None
+    return found and Times.of(found[0], numbers.ranks, spelling=found[1])
 
 
 def evenness(times: pd.Index) -> float:
@@ -86,34 +128,48 @@ def evenness(times: pd.Index) -> float:
     return float(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.15)) if len(gaps) > 1 else 0.0
 
 
+def as_array(times: pd.Index) -> NDArray[Any]:
+    """Numbers as they are, and dates in UTC."""
+    zoned = isinstance(times, pd.DatetimeIndex) and times.tz is not None
+    return (pd.DatetimeIndex(times).tz_convert(None) if zoned else times).to_numpy()
+
+
 def _gaps(times: pd.Index) -> Floats:
     distinct = times.dropna().unique().sort_values()
-    return np.diff(distinct.values).astype(np.float64)
+    return np.diff(as_array(distinct)).astype(np.float64)
 
 
-def _number_dates(numbers: Floats, serial: bool) -> Dates | None:
+def _number_dates(numbers: Floats, serial: bool) -> tuple[pd.Index, str] | None:
     low, high, whole = numbers.min(), numbers.max(), bool(np.all(numbers % 1 == 0))
     if whole and (layout := _COMPACT.get(len(str(int(low))))) and str(int(low))[:2] > "15":
         texts = pd.Index(numbers.astype(np.int64)).astype(str)
         times = pd.to_datetime(texts, format=layout, errors="coerce")
         valid = times.notna() & (times.year < 2200) & (texts.str.len() == len(texts[0]))
         if valid.mean() > 0.98:
-            return Dates(times.where(valid), "digits without separators")
+            return (times.where(valid), "digits without separators")
     for unit, per_second in _EPOCHS.items():
         if 1e8 < max(high, -low) / per_second < 5e9:
             micros = np.round(numbers * (1e6 / per_second)).astype(np.int64)
-            return Dates(pd.DatetimeIndex(micros.view("M8[us]")), f"epoch {unit}, in UTC")
+            return (pd.DatetimeIndex(micros.view("M8[us]")), f"epoch {unit}, in UTC")
     if not whole and low >= 1500 and high <= 2200 and len(numbers) > 2:
-        per_year = 1 / np.median(np.diff(np.sort(numbers)))
-        if min(abs(per_year / count - 1) for count in (2, 4, 12)) < 0.1:
-            months = np.floor((numbers - 1970) * 12 + 0.1).astype(np.int64)
-            return Dates(pd.DatetimeIndex(months.view("M8[M]").astype("M8[us]")), "decimal years")
+        return _fractional_years(numbers)
     if serial and low >= 3000 and high < 80_000:
         seconds = np.round(numbers * 86_400).astype("m8[s]")
-        return Dates(
-            pd.DatetimeIndex(np.datetime64("1899-12-30", "us") + seconds), "spreadsheet days"
-        )
+        return (pd.DatetimeIndex(SERIAL_ORIGIN + seconds), "spreadsheet days")
     return None
+
+
+def _fractional_years(numbers: Floats) -> tuple[pd.Index, str] | None:
+    """Months and quarters written as 1949.083, or as 1949.02."""
+    hundredths = np.round(numbers % 1 * 100, 4)
+    per_year = 1 / np.median(np.diff(np.sort(numbers)))
+    if np.isin(hundredths, range(1, 13)).all():
+        months, spelling = (numbers // 1 - 1970) * 12 + hundredths - 1, "year.month"
+    elif min(abs(per_year / count - 1) for count in (2, 4, 12)) < 0.1:
+        months, spelling = np.floor((numbers - 1970) * 12 + 0.1), "decimal years"
+    else:
+        return None
+    return (pd.DatetimeIndex(months.astype(np.int64).view("M8[M]").astype("M8[us]")), spelling)
 
 
 def _split_years(cells: pd.Series) -> Floats | None:
@@ -131,7 +187,7 @@ def _rewritten(cells: pd.Series) -> pd.Series:
     sample = cells.iloc[:: len(cells) // 200 + 1]
     for pattern, replacement in _REWRITES:
         if any(re.search(pattern, cell) for cell in sample):
-            cells = cells.str.replace(pattern, replacement, regex=True)  # type: ignore[call-overload]
+            cells = cells.str.replace(pattern, replacement, regex=True)
     return cells
 
 
@@ -150,8 +206,8 @@ def _settle(
     readings: dict[str, pd.DatetimeIndex], cells: pd.Series, table: Table, name: Hashable
 ) -> str:
     """The order of day and month that reads the most cells, and then leaves the fewest holes."""
-    most = max(times.notna().sum() for times in readings.values())
-    orders = [order for order, times in readings.items() if times.notna().sum() == most]
+    most = max(np.sum(times.notna()) for times in readings.values())
+    orders = [order for order, times in readings.items() if np.sum(times.notna()) == most]
     if len(orders) == 1:
         return orders[0]
     gaps = {order: _gaps(readings[order]) for order in orders}
@@ -186,7 +242,12 @@ def _parse(cells: pd.Series, order: str, layout: str | None = None) -> pd.Dateti
             times = pd.to_datetime(unread, format=spelling, errors="coerce", utc=True).dropna()
             if times.empty:
                 break
-            zones.append((times.max(), pd.to_datetime(unread[times.idxmax()], format=spelling).tz))
+            zones.append(
+                (
+                    times.max(),
+                    pd.to_datetime(unread[int(times.index[times.argmax()])], format=spelling).tz,
+                )
+            )
             if "%y" in spelling:  # strptime makes 55 the year 2055
                 ahead = times.dt.year > date.today().year + 10
                 times = times.mask(ahead, times - pd.DateOffset(years=100))
@@ -222,4 +283,4 @@ def _spelling(cells: pd.Series, order: str) -> str | None:
 
 
 def _reads(cells: list[str], layout: str) -> int:
-    return int(pd.to_datetime(cells, format=layout, errors="coerce", utc=True).notna().sum())
+    return len(pd.to_datetime(cells, format=layout, errors="coerce", utc=True).dropna())

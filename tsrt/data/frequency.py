@@ -20,7 +20,7 @@ from tsrt.data.calendars import (
     Slots,
     first_day,
 )
-from tsrt.data.table import Table, counted
+from tsrt.data.table import Codes, Table, counted
 
 _MONTH_DAYS = 365.25 / 12
 _WORDS = {"hourly": "h", "daily": "D", "weekly": "W", "monthly": "MS", "quarterly": "QS"}
@@ -34,7 +34,20 @@ _MONTHS_IN = {
 }
 _LENGTHS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _LENGTHS_BELOW = {"millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9}
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _ADVERBS = {"every hour": "hourly", "every day": "daily", "every week": "weekly"}
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbours:
+    """The pairs of distinct times that follow one another in a series, and how often each does."""
+
+    before: Codes
+    after: Codes
+    counts: Ints
+
+    def gaps(self, units: Ints) -> Ints:
+        return units[self.after] - units[self.before]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +58,10 @@ class Gaps:
     shares: NDArray[np.float64]
 
     @classmethod
-    def of(cls, units: Ints, follows: NDArray[np.bool_]) -> "Gaps":
-        gaps = np.diff(units)[follows]
-        if not (gaps > 0).any():  # one row for each id
-            gaps = np.diff(np.unique(units))
-        counts = pd.Series(gaps).value_counts(sort=False).sort_index().loc[1:]
+    def of(cls, units: Ints, neighbours: Neighbours) -> "Gaps":
+        counts = pd.Series(neighbours.counts).groupby(neighbours.gaps(units)).sum().loc[1:]
+        if counts.empty:  # one row for each id
+            counts = pd.Series(np.diff(np.unique(units))).value_counts().sort_index()
         return cls(counts.index.to_numpy(), counts.to_numpy() / max(counts.sum(), 1))
 
     def quantile(self, level: float) -> int:
@@ -83,21 +95,20 @@ class Gaps:
 
 
 class CalendarFitter:
-    """Fits a calendar to times that are sorted within each series.
+    """Fits a calendar to a table's distinct times.
 
-    `follows` says of each row but the first whether it is of the same series as the one before.
     Afterwards `stamps` holds the times, moved onto the grid if they were a little off it.
     """
 
-    def __init__(self, times: pd.Index, follows: NDArray[np.bool_], table: Table) -> None:
-        self.times, self.follows, self.table = times, follows, table
+    def __init__(self, times: pd.Index, neighbours: Neighbours, table: Table) -> None:
+        self.times, self.neighbours, self.table = times, neighbours, table
         if isinstance(times, pd.DatetimeIndex):
             unit = "us" if table.from_file and times.unit != "ns" else times.unit
             self.clock = Clock(unit, times.tz, wall=True)
         else:
             self.clock = Clock(scale=self._scale(times.to_numpy()))
         self.stamps = self.clock.stamps(times)
-        self.gaps = Gaps.of(self.stamps, follows)
+        self.gaps = Gaps.of(self.stamps, neighbours)
 
     def fit(self) -> Calendar:
         if (freq := self.table.options.freq) is not None:
@@ -114,7 +125,7 @@ class CalendarFitter:
         if gaps.quantile(0.1) < 0.7 * day or (odd_step and abs(gaps.mode - day) > day / 24):
             return self._ticks()
         self._settle_midnight()
-        days = Gaps.of(self.stamps // day, self.follows)
+        days = Gaps.of(self.stamps // day, self.neighbours)
         if not len(days.sizes):
             return self._ticks()
         return self._months(days) or self._half_months(days) or self._days(days)
@@ -146,7 +157,9 @@ class CalendarFitter:
 
     def _numbers(self, step: int, floor: bool = False) -> Calendar:
         self._snap(step, 1, floor)
-        return Even(self.clock, f"in steps of {step / self.clock.scale:g}", 1, step)
+        years = step == self.clock.scale and self.times.min() >= 1500 and self.times.max() < 2200
+        name = "yearly" if years else f"in steps of {step / self.clock.scale:g}"
+        return Even(self.clock, name, 1, step)
 
     def _ticks(self, step: int | None = None, floor: bool = False) -> Calendar:
         """Steps within a day: in elapsed time, unless only the wall clock is regular."""
@@ -154,7 +167,7 @@ class CalendarFitter:
         if wall.zone is not None:
             elapsed = replace(wall, wall=False)
             stamps = elapsed.stamps(self.times)
-            gaps = Gaps.of(stamps, self.follows)
+            gaps = Gaps.of(stamps, self.neighbours)
             if len(gaps.sizes) and (floor or gaps.divisor >= min(self.gaps.divisor, gaps.mode)):
                 self.clock, self.stamps, self.gaps = elapsed, stamps, gaps
         if step is None:
@@ -182,7 +195,7 @@ class CalendarFitter:
         return Even(self.clock, self._length_name(step * day), season, step, day)
 
     def _weekdays(self, slots: Ints) -> Calendar:
-        names = ", ".join("Mon Tue Wed Thu Fri Sat Sun".split()[slot] for slot in slots)
+        names = ", ".join(_WEEKDAYS[slot] for slot in slots)
         name = "business days" if slots.tolist() == [0, 1, 2, 3, 4] else f"every {names}"
         return Slots(self.clock, name, len(slots), 1, self.clock.day, slots)
 
@@ -196,10 +209,10 @@ class CalendarFitter:
         months = calendar.units(self.stamps)
         if days is not None and not same_day and days.divisor == days.mode:
             day_of_month = self.stamps // self.clock.day - first_day(months)
-            if np.diff(day_of_month)[self.follows].any():  # every 28 or 30 days
+            if self.neighbours.gaps(day_of_month).any():  # every 28 or 30 days
                 return None
         if stride is None:
-            gaps = Gaps.of(months, self.follows)
+            gaps = Gaps.of(months, self.neighbours)
             stride = self._step(gaps) if len(gaps.sizes) else 1
         name = {1: "monthly", 3: "quarterly", 12: "yearly"}.get(stride, f"every {stride} months")
         season = 12 // stride if 12 % stride == 0 else 1
@@ -260,7 +273,7 @@ class CalendarFitter:
         if re.fullmatch(r"(?i)[ya][se]?|yearly|annual", text) and self.clock.scale == 1:
             return 1
         raise self.table.error(
-            f"the times are plain numbers, so {self.table.option('freq')} must be one, not {freq!r}."
+            f"the times are plain numbers, so the frequency must be one too, not {freq!r}."
         )
 
     def _offset(self, freq: object) -> offsets.BaseOffset:
@@ -301,7 +314,7 @@ class CalendarFitter:
         units = self.stamps // tick if tick > 1 else self.stamps
         if step == 1 or (self.gaps.sizes % (step * tick) == 0).all():
             return
-        if not (np.diff(units)[self.follows] % step).any():
+        if not (self.neighbours.gaps(units) % step).any():
             return
         # The grid goes through the recent time that the other recent ones are closest to.
         recent = np.sort(pd.unique(units))[-200:] % step
@@ -344,7 +357,7 @@ def _open_slots(stamps: Ints, tick: int, clock: Clock) -> Ints | None:
 
 def _rule_within_month(dates: pd.DatetimeIndex) -> offsets.BaseOffset | None:
     """The last business day, the first Friday and so on. Holidays may move a few."""
-    last = dates.max()
+    last: Any = dates.max()
     rules = (
         offsets.BMonthEnd(),
         offsets.BMonthBegin(),

@@ -1,5 +1,6 @@
 """A second table, of what covariates will be."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 from tsrt.data.calendars import Calendar, Ints
 from tsrt.data.ids import group_rows
 from tsrt.data.panel import Series
-from tsrt.data.roles import Roles, drop_timeless_rows, read_categories, read_numbers
-from tsrt.data.table import Table
+from tsrt.data.roles import Roles, drop_timeless_rows
+from tsrt.data.table import Codes, Table
 from tsrt.data.tasks import MAX_HORIZON
 from tsrt.data.time_column import TimeFinder
+from tsrt.data.values import read_columns
 
 
 def add_future(
@@ -27,21 +29,12 @@ def add_future(
     }
     calendar = all_series[0].calendar
     future, units = _units(future, roles, calendar)
-    columns = {
-        name: (read_categories if past.dtype == object else read_numbers)(future, names[name])
-        for name, past in roles.covariates.items()
-        if name in names
-    }
+    given = [name for name in roles.covariates if name in names]
+    numeric = [names[name] for name in given if roles.covariates[name].dtype != object]
+    read = read_columns(future, [names[name] for name in given], numeric)
+    columns = dict(zip(given, read.values(), strict=True))
     ids = future.find(roles.ids) if any(name in names for name in roles.ids) else []
-    groups = pd.Series(np.arange(len(future))).groupby(group_rows(future, ids)).indices
-    labels = [future.labels(name) for name in ids]
-    rows_of = {
-        tuple(
-            str(values[codes[rows[0]]]) if codes[rows[0]] >= 0 else "None"
-            for codes, values in labels
-        ): rows
-        for rows in groups.values()
-    }
+    rows_of = _rows_by_key(future, ids)
 
     ends = calendar.units(np.array([series.anchor for series in all_series]))
     extended = []
@@ -67,6 +60,14 @@ def add_future(
     return extended
 
 
+def _rows_by_key(future: Table, ids: list[Hashable]) -> dict[tuple[str, ...], Codes]:
+    """Ids are compared as text, since the two tables may be of different formats."""
+    groups = group_rows(future, ids)
+    parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    labels = [(codes, [*values.tolist(), None]) for codes, values in map(future.labels, ids)]
+    return {tuple(str(names[codes[rows[0]]]) for codes, names in labels): rows for rows in parts}
+
+
 def _units(future: Table, roles: Roles, calendar: Calendar) -> tuple[Table, Ints | None]:
     if roles.times is None:
         return future, None
@@ -82,7 +83,7 @@ def _units(future: Table, roles: Roles, calendar: Calendar) -> tuple[Table, Ints
     ):
         raise future.error(
             f"its times, such as {values[0]}, are not of the same kind as those of "
-            f"{roles.table.source}, such as {roles.times.values[0]}. Write both alike."
+            f"{roles.table.source}, such as {roles.times.distinct[0]}. Write both alike."
         )
     return future, calendar.units(calendar.clock.stamps(values))
 

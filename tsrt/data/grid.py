@@ -1,6 +1,7 @@
 """Rows to series on their grid, and the note that says what was read."""
 
 from collections.abc import Hashable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.data.calendars import Ints
+from tsrt.data.cells import plain
 from tsrt.data.future import add_future
 from tsrt.data.panel import Panel, Series
 from tsrt.data.roles import Roles
-from tsrt.data.steps import Steps, place_rows, series_name
-from tsrt.data.table import Table, counted, listed
+from tsrt.data.steps import Steps, place_rows
+from tsrt.data.table import Codes, Table, counted, listed
 
 MAX_VALUES = 1_000_000_000
 _MOST_STEPS_A_ROW = 100
@@ -20,41 +22,32 @@ _MOST_STEPS_A_ROW = 100
 
 def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     placed, table = place_rows(roles), roles.table
-    starts = placed.starts
-    lengths = placed.steps[starts[1:] - 1] + 1
-    _check_size(placed, lengths, table)
-    offsets = np.append(0, np.cumsum(lengths))
-    cells = None if offsets[-1] == len(placed.steps) else offsets[placed.groups] + placed.steps
-    grid = {name: _on_grid(v, cells, offsets[-1]) for name, v in placed.columns.items()}
-    values = np.stack([grid.pop(name) for name in roles.targets])
+    offsets, grid = _spread_out(placed, table)
+    columns = [grid.pop(name) for name in roles.targets]
+    values = np.stack(columns) if len(columns) > 1 else columns[0][None]
+    ids = _id_frame(roles, placed.positions(placed.starts[:-1]))
+    keys = list(zip(*(_as_list(ids[name]) for name in roles.ids), strict=True)) or [()]
+    names = _names(keys, roles)
 
-    ids = _id_frame(roles, placed.rows[starts[:-1]])
-    keys = list(zip(*(_plain(ids[name]) for name in roles.ids), strict=True)) or [()]
-    names = [series_name(table, roles.ids, key) for key in keys]
+    lengths = np.diff(offsets)
     begins, ends = _observed_spans(values, offsets)
     used = _usable_targets(roles, names, begins, ends)
     end = np.where(used, ends, 0).max(axis=0)
     begin = np.zeros_like(end) if grid else np.where(used, begins, lengths).min(axis=0)
     anchors = placed.calendar.shift(placed.anchors, np.where(end > 0, end - lengths, 0))
-    known = {name: _observed_spans(column[None], offsets)[1][0] for name, column in grid.items()}
+    known = [np.maximum(_observed_spans(c[None], offsets)[1][0], end) for c in grid.values()]
+    bounds = (np.stack([begin, end, *known]) + offsets[:-1]).T.tolist()
 
     targets, all_series = tuple(roles.targets), []
-    kept = np.flatnonzero(used.any(axis=0))
+    kept, complete = np.flatnonzero(used.any(axis=0)), list(np.all(used, axis=0))
     for i in kept.tolist():
-        at, mine = offsets[i], used[:, i]
-        history = values[:, at + begin[i] : at + end[i]]
+        start, stop, *stops = bounds[i]
+        own, history = targets, values[:, start:stop]
+        if not complete[i]:
+            own, history = tuple(compress(targets, used[:, i])), history[used[:, i]]
+        covariates = {n: grid[n][start:reach] for n, reach in zip(grid, stops, strict=True)}
         all_series.append(
-            Series(
-                keys[i],
-                names[i],
-                targets
-                if mine.all()
-                else tuple(t for t, u in zip(targets, mine, strict=True) if u),
-                history if mine.all() else history[mine],
-                {name: grid[name][at : at + max(end[i], known[name][i])] for name in grid},
-                placed.calendar,
-                int(anchors[i]),
-            )
+            Series(keys[i], names[i], own, history, covariates, placed.calendar, int(anchors[i]))
         )
     if future is not None:
         all_series = add_future(all_series, roles, future, horizon)
@@ -63,15 +56,12 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
         all_series,
         ids.iloc[kept].reset_index(drop=True),
         _time_name(roles),
-        tuple(name for name, rows in zip(targets, used, strict=True) if rows.any()),
+        tuple(compress(targets, np.any(used, axis=1))),
         tuple(grid),
         placed.calendar,
     )
     _describe(panel, roles)
-    if absent := int(offsets[-1]) - len(placed.steps):
-        table.warn(
-            f"{counted(absent, 'step')} had no row, and count as missing{_longest_gap(placed, table)}."
-        )
+    _note_lookalikes(keys, table)
     if (end < lengths)[kept].any():
         table.tell("the last rows have no target, so the history ends at the last observed value.")
     if horizon is not None:
@@ -79,33 +69,45 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     return panel
 
 
-def _check_size(placed: Steps, lengths: Ints, table: Table) -> None:
-    steps = float(lengths.sum(dtype=np.float64))
-    if steps > max(_MOST_STEPS_A_ROW * len(placed.steps), 1e5) * (
-        100 if table.options.freq else 1
-    ) or (steps * len(placed.columns) > MAX_VALUES):
+def _spread_out(placed: Steps, table: Table) -> tuple[Codes, dict[Hashable, NDArray[Any]]]:
+    """Where each series begins on the grid, and the columns with NaN at steps that have no row."""
+    if placed.steps is None:
+        return placed.starts, dict(placed.columns)
+    lengths, rows = placed.steps[placed.starts[1:] - 1] + 1, len(placed.steps)
+    if (size := lengths.sum(dtype=np.float64)) == rows:
+        return placed.starts, dict(placed.columns)
+    gaps = np.diff(placed.steps)
+    at = int(np.argmax(gaps))
+    around = table.rows(placed.positions([at, at + 1]))
+    longest = f"the longest gap is {counted(gaps[at] - 1, 'step')}, between {around}"
+    most = max(_MOST_STEPS_A_ROW * rows, 1e7 if table.options.freq else 1e5)
+    if size > most or size * len(placed.columns) > MAX_VALUES:
         raise table.error(
-            f"{counted(len(placed.steps), 'row')} would spread over {steps:,.0f} steps "
-            f"({placed.calendar.name}){_longest_gap(placed, table)}. Correct that time, or give a "
-            f"longer step with {table.option('freq')}. The limit is {MAX_VALUES:,} values."
+            f"{counted(rows, 'row')} would spread over {size:,.0f} steps ({placed.calendar.name}); "
+            f"{longest}. Correct that time, or give a longer step with {table.option('freq')}. "
+            f"The limits are {_MOST_STEPS_A_ROW} steps a row and {MAX_VALUES:,} values."
+        )
+    table.warn(f"no row for {counted(int(size) - rows, 'step')}, taken as missing; {longest}.")
+    offsets = np.append(0, np.cumsum(lengths))
+    cells = np.repeat(offsets[:-1], np.diff(placed.starts)) + placed.steps
+    grid = {}
+    for name, values in placed.columns.items():
+        grid[name] = np.full(offsets[-1], np.nan, dtype=values.dtype)
+        grid[name][cells] = values
+    return offsets, grid
+
+
+def _note_lookalikes(keys: list[tuple[Any, ...]], table: Table) -> None:
+    folded = pd.Index([plain(" ".join(map(str, key))).casefold().rstrip(".") for key in keys])
+    if folded.has_duplicates:
+        one, other, *_ = compress(keys, folded == folded[folded.duplicated()][0])
+        table.warn(
+            f"the ids {listed(one)} and {listed(other)} are spelled almost alike, and are two "
+            "series. If they are one, correct the spelling."
         )
 
 
-def _longest_gap(placed: Steps, table: Table) -> str:
-    gaps = np.diff(placed.steps)
-    at = int(np.argmax(gaps))
-    return f"; the longest gap is {gaps[at] - 1:,}, between {table.rows(placed.rows[at : at + 2])}"
-
-
-def _on_grid(values: NDArray[Any], cells: Ints | None, size: int) -> NDArray[Any]:
-    if cells is None:
-        return values
-    grid = np.full(size, np.nan, dtype=values.dtype)
-    grid[cells] = values
-    return grid
-
-
-def _id_frame(roles: Roles, rows: NDArray[np.intp]) -> pd.DataFrame:
+def _id_frame(roles: Roles, rows: Codes) -> pd.DataFrame:
     columns = {}
     for name in roles.ids:
         codes, labels = roles.table.labels(name)
@@ -114,11 +116,17 @@ def _id_frame(roles: Roles, rows: NDArray[np.intp]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
 
 
-def _plain(column: pd.Series) -> list[Any]:
+def _names(keys: list[tuple[Any, ...]], roles: Roles) -> list[str]:
+    """What messages call each series: store 'A', item 3."""
+    pattern = ", ".join(f"{name}".replace("%", "%%") + " %r" for name in roles.ids)
+    return [pattern % key for key in keys] if roles.ids else [roles.table.source]
+
+
+def _as_list(column: pd.Series) -> list[Any]:
     return column.astype(object).where(column.notna(), None).tolist()
 
 
-def _observed_spans(values: NDArray[Any], offsets: Ints) -> tuple[Ints, Ints]:
+def _observed_spans(values: NDArray[Any], offsets: Codes) -> tuple[Ints, Ints]:
     """[rows, series]: the first step with a value, and the one after the last; 0 if none."""
     begins = np.zeros((len(values), len(offsets) - 1), dtype=np.int64)
     ends = np.broadcast_to(np.diff(offsets), begins.shape).copy()
@@ -176,7 +184,7 @@ def _describe(panel: Panel, roles: Roles) -> None:
         table.tell(f"{rows} and no time column, so steps are {panel.calendar.name}.")
     else:
         clock = panel.calendar.clock
-        extremes = clock.stamps(times.values[[np.argmin(roles.ranks), np.argmax(roles.ranks)]])
+        extremes = clock.stamps(times.distinct[[0, -1]])
         first, last = clock.times(extremes).astype(str)
         spelling = f" ({times.spelling})" if times.spelling else ""
         renumbered = "; rows are consecutive steps" * (table.options.duplicates == "renumber")

@@ -12,6 +12,7 @@ from tsrt.data.cells import Kind, kind_of
 from tsrt.data.table import Table, tidy
 
 HEAD_ROWS = 300
+_MOST_DETAILS = 5  # rows such as "Exported,2024-01-31" that pass for data above a header
 _VALUES = (Kind.NUMBER, Kind.DATE)
 _UNIT = re.compile(r"[(\[].*[)\]]|.*[%°/$€].*|units?|[kcm]?[gml]|[kmg]?wh?|yyyy.*", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|summe|gesamt|合计|总计):?", re.IGNORECASE)
@@ -45,6 +46,9 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int | None
     # A block of details may have numbers too, but it is narrower or wider than the table.
     width = Counter(len(rows[i]) for i in later).most_common(1)[0][0]
     first = next((i for i in data if len(rows[i]) == width), data[0])
+    wordy = [i for i in full if set(kinds[i]) == {Kind.WORD} and len(rows[i]) == width > 1]
+    if wordy and wordy[0] < data[-1] and 0 < sum(i < wordy[0] for i in data) <= _MOST_DETAILS:
+        first = next(i for i in data if i > wordy[0])
     names = [i for i in full if i < first and not is_data(i) and len(rows[i]) >= width - 1]
     names = [i for i in names if Kind.DATE not in kinds[i] or Kind.WORD is kinds[i][0]]
     if first < data[-1] and _is_axis(rows[first], rows[data[-1]], bool(names)):
@@ -52,12 +56,14 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> tuple[int | None
     if not names:
         return None, next(i for i in kinds if is_data(i) and (i >= first or len(rows[i]) == width))
 
-    def promise(i: int) -> tuple[bool, int, int]:
+    def promise(i: int) -> tuple[bool, int, bool, int]:
         units = sum(bool(_UNIT.fullmatch(cell.strip())) for cell in rows[i])
-        return units < _filled(rows[i]) / 2, len({cell.strip() for cell in rows[i]} - {""}), i
+        distinct = len({cell.strip() for cell in rows[i]} - {""})
+        return units < _filled(rows[i]) / 2, distinct, Kind.DATE not in kinds[i], i
 
     header = max(names, key=promise)
-    return header, next(i for i in kinds if i > header and (is_data(i) or Kind.DATE in kinds[i]))
+    dated = [i for i in kinds if Kind.DATE in kinds[i] and i not in names]
+    return header, min(i for i in kinds if i > header and (is_data(i) or i in dated))
 
 
 def name_columns(header: Sequence[Hashable], width: int) -> list[Hashable]:
@@ -77,30 +83,26 @@ def name_columns(header: Sequence[Hashable], width: int) -> list[Hashable]:
 
 
 def trim_sheet(table: Table, skipped: int) -> Table:
-    """Without empty rows, nameless empty columns, repeats of the header, totals and footnotes."""
+    """Without empty rows, nameless empty columns, totals and footnotes."""
     frame = table.frame
     if skipped:
         table.tell(
             f"skipped {skipped} line{'s' * (skipped > 1)} of titles or units above the data."
         )
-    present = frame.notna()
-    unused = [
-        name
-        for position, name in enumerate(frame.columns)
-        if name == f"column_{position + 1}" and not present[name].any()
+    empty = [
+        n for n, column in frame.items() if pd.isna(column.iloc[:1]).all() and not column.count()
     ]
-    frame = frame.drop(columns=unused)
+    frame = frame.drop(columns=[name for name in empty if re.fullmatch(r"column_\d+", str(name))])
     if frame.empty:
         return table.with_frame(frame)
-    keep = present.to_numpy().any(axis=1)
+    keep = np.ones(len(frame), dtype=bool)
+    if frame.iloc[:, 0].hasnans:
+        keep &= frame.notna().to_numpy().any(axis=1)
     if frame.shape[1] == 1 and keep.mean() > 0.6:  # here an empty line is a missing value
         keep[np.argmax(keep) : len(keep) - np.argmax(keep[::-1])] = True
-    for name in frame.columns[:1]:
-        again = np.flatnonzero((frame[name] == name).to_numpy(bool, na_value=False))
-        keep[[row for row in again[:10_000] if _cells(frame, row) == list(frame.columns)]] = False
 
     footer = []
-    last_rows = np.flatnonzero(keep)[-HEAD_ROWS:].tolist()
+    last_rows = [row for row in range(len(keep))[-HEAD_ROWS:] if keep[row]]
     while len(last_rows) > 1 and _is_footer(frame, last_rows[-1], last_rows[0]):
         footer.append(last_rows.pop())
     if footer:
@@ -142,4 +144,6 @@ def _is_footer(frame: pd.DataFrame, row: int, ordinary_row: int) -> bool:
     for name, cell in zip(frame.columns, cells, strict=True):
         if _TOTAL.fullmatch(cell) and (frame[name] == cell).sum() == 1:
             return Kind.DATE not in kinds
-    return Kind.WORD in kinds and not any(kind in _VALUES for kind in kinds)
+    words = [kind is Kind.WORD for kind in kinds]
+    labelled_alike = words == [kind_of(cell) is Kind.WORD for cell in ordinary] and sum(words) > 1
+    return any(words) and not labelled_alike and not any(kind in _VALUES for kind in kinds)

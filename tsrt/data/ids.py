@@ -5,14 +5,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from tsrt.data.cells import spread
-from tsrt.data.table import Table, bare, words_of
+from tsrt.data.dates import Times
+from tsrt.data.names import ID_NAMES, bare, is_id_name
+from tsrt.data.parallel import in_blocks
+from tsrt.data.table import Codes, Table
 
-Codes = NDArray[np.intp]
-_ID_NAMES = {"id", "itemid", "uniqueid", "series", "seriesid", "ticker", "symbol", "sku"}
-_ID_WORDS = {"id", "code", "key", "nbr", "sku", "zip", "fips"}
 _THINGS = {
     "store",
     "shop",
@@ -28,35 +27,28 @@ _THINGS = {
 _MANY_REPEATS = 0.2  # of the rows; fewer look like mistakes, unless a column explains them well
 
 
-def is_id_name(name: Hashable) -> bool:
-    return bare(name) in _ID_NAMES or bool(_ID_WORDS.intersection(words_of(name)[-1:]))
-
-
 def is_label(table: Table, name: Hashable) -> bool:
     """Whether a column names things, though it may do so with digits: 007, or a store_id."""
-    if table.numbers(name) is None or is_id_name(name):
+    if is_id_name(name) or table.numbers(name) is None:
         return True
     cells = spread(table.texts(name), 30) if table.is_text(name) else []
     return all(map(str.isdigit, cells)) and any(re.match(r"0\d", cell) for cell in cells)
 
 
-def find_ids(table: Table, ranks: Codes | None, free: Sequence[Hashable]) -> list[Hashable]:
-    """The fewest of the `free` columns that give each series one row a time.
-
-    `ranks` numbers each row's time, in order; it is None if the table has no time.
-    """
-    declared = [name for name in free if bare(name) in _ID_NAMES and _groups_rows(table, name)]
-    if ranks is None:
+def find_ids(table: Table, times: Times | None, free: Sequence[Hashable]) -> list[Hashable]:
+    """The fewest of the `free` columns that give each series one row a time."""
+    declared = [name for name in free if bare(name) in ID_NAMES and _groups_rows(table, name)]
+    if times is None:
         return declared[:1] or [name for name in free if _comes_in_blocks(table, name)][:1]
-    if not repeats(table, declared[:1], ranks):
+    if not repeats(table, declared[:1], times):
         return declared[:1]
 
     labels = [name for name in free if is_label(table, name) or bare(name) in _THINGS]
     labels = [name for name in labels if _groups_rows(table, name)]
-    ids = _needed(table, labels, ranks)
-    if repeats(table, ids, ranks) > _MANY_REPEATS * len(table):
-        numbers = [name for name in free if name not in labels and _is_roster(table, name, ranks)]
-        ids = _needed(table, [*labels, *numbers], ranks) if numbers else ids
+    ids, left = _needed(table, labels, times)
+    if left > _MANY_REPEATS * len(table):
+        numbers = [name for name in free if name not in labels and _is_roster(table, name, times)]
+        ids = _needed(table, [*labels, *numbers], times)[0] if numbers else ids
     if len(ids) > 1 and group_rows(table, ids).max() >= len(table) / 3:
         return declared[:1]  # a log of events, whose labels single out rows and not series
     return ids or declared[:1]
@@ -65,64 +57,84 @@ def find_ids(table: Table, ranks: Codes | None, free: Sequence[Hashable]) -> lis
 def group_rows(table: Table, ids: Sequence[Hashable]) -> Codes:
     """Each row's series, numbered in order of appearance."""
     if not ids:
-        return np.zeros(len(table), dtype=np.intp)
+        return np.zeros(len(table), dtype=np.int32)
     groups = table.labels(ids[0])[0]
     groups = groups if groups.min() >= 0 else pd.factorize(groups)[0]
     for name in ids[1:]:
         codes, values = table.labels(name)
-        groups = pd.factorize(groups * (len(values) + 1) + codes + 1)[0]
+        groups = pd.factorize(groups.astype(np.int64) * (len(values) + 1) + codes + 1)[0]
     return groups
 
 
-def repeats(table: Table, ids: Sequence[Hashable], ranks: Codes) -> int:
+def row_keys(groups: Codes, times: Times) -> Codes:
+    """Keys that order rows by series and time. Those of two series are never consecutive."""
+    width = len(times.distinct) + 1
+    keys = np.multiply(
+        groups, width, dtype=np.min_scalar_type(-(1 << 16) - (int(groups.max()) + 1) * width)
+    )
+    return np.add(keys, times.ranks, out=keys, casting="unsafe")
+
+
+def repeats(table: Table, ids: Sequence[Hashable], times: Times) -> int:
     """How many rows have the ids and the time of an earlier one."""
-    groups = group_rows(table, ids)
-    keys = groups * (ranks.max() + 1) + ranks
-    if keys.max() > 16 * len(keys):
-        keys.sort()
-        return int(np.count_nonzero(keys[1:] == keys[:-1]))
-    seen = np.zeros(keys.max() + 1, dtype=bool)
-    seen[keys] = True
+    if not ids:
+        return len(table) - len(times.distinct)
+    keys = row_keys(group_rows(table, ids), times)
+    if np.all(keys[1:] > keys[:-1]):
+        return 0
+    if (size := int(keys.max()) + 1) > 16 * len(keys):
+        return int(np.count_nonzero(np.diff(np.sort(keys)) == 0))
+    seen = np.zeros(size, dtype=bool)
+    in_blocks(lambda rows: seen.put(keys[rows], True), len(keys))
     return len(keys) - int(np.count_nonzero(seen))
 
 
-def _needed(table: Table, candidates: list[Hashable], ranks: Codes) -> list[Hashable]:
-    """Drop each candidate, the least id-like first, unless times then repeat."""
+def _needed(table: Table, candidates: list[Hashable], times: Times) -> tuple[list[Hashable], int]:
+    """Drop each candidate, the least id-like first, unless times then repeat. Counts the rest."""
 
-    def promise(name: Hashable) -> tuple[bool, bool, int]:
-        return is_id_name(name), table.numbers(name) is None, -table.columns.index(name)
+    def promise(name: Hashable) -> tuple[bool, ...]:
+        complete = table.labels(name)[0].min() >= 0
+        steady = _persistence(table, name, times) >= 0.9
+        return complete, is_id_name(name), steady, table.numbers(name) is None
 
-    ids, left = candidates, repeats(table, candidates, ranks)
-    for name in sorted(candidates, key=promise):
+    ids, left = candidates, repeats(table, candidates, times)
+    for name in sorted(candidates[::-1], key=promise) if len(candidates) > 1 else candidates:
         fewer = [other for other in ids if other != name]
-        without = repeats(table, fewer, ranks)
+        without = repeats(table, fewer, times)
         explained = without - left
         if explained <= _MANY_REPEATS * len(table) and not (
-            explained and (is_id_name(name) or _is_unbroken(group_rows(table, ids), ranks))
+            explained and (is_id_name(name) or _is_unbroken(group_rows(table, ids), times))
         ):
             ids, left = fewer, without
-    return ids
+    return ids, left
 
 
 def _groups_rows(table: Table, name: Hashable) -> bool:
     return 0 < len(table.labels(name)[1]) <= max(0.6 * len(table), 1)
 
 
-def _is_unbroken(groups: Codes, ranks: Codes) -> bool:
+def _is_unbroken(groups: Codes, times: Times) -> bool:
     """Whether each group has a row at most times of its span, as a series does and weather not."""
-    spans = pd.Series(ranks).groupby(groups).agg(["min", "max", "size"])
+    spans = pd.Series(times.ranks).groupby(groups).agg(["min", "max", "size"])
     filled = spans["size"] / (spans["max"] - spans["min"] + 1)
     return bool(filled.median() >= 0.7 and (spans["size"] > 2).mean() > 0.5)
 
 
-def _is_roster(table: Table, name: Hashable, ranks: Codes) -> bool:
+def _is_roster(table: Table, name: Hashable, times: Times) -> bool:
     """Whether the same numbers come back at every time, as ids do and measurements do not."""
-    if not _groups_rows(table, name):
+    numbers = table.numbers(name)
+    if numbers is None or np.any(numbers.values[:1000] % 1 > 0) or not _groups_rows(table, name):
         return False
     codes, values = table.labels(name)
-    pairs = pd.unique((codes + 1) * (ranks.max() + 2) + ranks)
     counts = np.bincount(codes + 1)[1:]
-    return len(values) > 1 and counts.min() > 1 and np.isin(pairs + 1, pairs).mean() >= 0.75
+    return len(values) > 1 and counts.min() > 1 and _persistence(table, name, times) >= 0.75
+
+
+def _persistence(table: Table, name: Hashable, times: Times) -> float:
+    """How often a value that is there at one time is there at the next."""
+    pairs = pd.unique(row_keys(table.labels(name)[0] + 1, times))
+    before_end = pairs[pairs % (len(times.distinct) + 1) < len(times.distinct) - 1]
+    return float(pd.Index(before_end + 1).isin(pairs).mean()) if len(before_end) else 0.0
 
 
 def _comes_in_blocks(table: Table, name: Hashable) -> bool:

@@ -1,11 +1,12 @@
 """JSON and JSON Lines to a data frame."""
 
 import json
-import re
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 
+from tsrt.data.cells import Kind, kind_of
 from tsrt.data.header import name_columns
 from tsrt.errors import InputError
 
@@ -91,7 +92,10 @@ def _shape(part: Any) -> Any:
 
 
 def _keyed_by_time(part: dict[str, Any]) -> bool:
-    return all(re.match(r"-?\d", key) for key in part)
+    return all(
+        kind_of(key) in (Kind.DATE, Kind.NUMBER) and key[-1] in "0123456789Z"
+        for key in islice(part, 20)
+    )
 
 
 def _size(part: Any) -> int:

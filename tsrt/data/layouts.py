@@ -29,6 +29,21 @@ def one_row_a_step(table: Table) -> Table:
         return _stack_months(table, year, months)
     if steps := _step_columns(table):
         return _stack_steps(table, steps)
+    return table if options.time is not None or options.ids is not None else _name_parts(table)
+
+
+def _name_parts(table: Table) -> Table:
+    """Without a header, a year that repeats is followed by its month, and that by its day."""
+    parts, names = (("year", 1500, 2200), ("month", 1, 12), ("day", 1, 31)), {}
+    for position, (name, (part, low, high)) in enumerate(
+        zip(table.columns[:-1], parts, strict=False)
+    ):
+        numbers = table.numbers(name) if name == f"column_{position + 1}" else None
+        if numbers is None or not np.isin(numbers.values, range(low, high + 1)).all():
+            break
+        names[name] = part
+        if not table.frame.duplicated(list(names)).any():
+            return table.with_frame(table.frame.rename(columns=names)) if position else table
     return table
 
 
@@ -40,13 +55,11 @@ def _unpack_lists(table: Table, lists: list[Hashable]) -> Table:
     """One record a series, as GluonTS and the Chronos data sets have it."""
     frame = table.frame
     lengths = {
-        name: frame[name].map(lambda cell: len(cell) if np.ndim(cell) else 0) for name in lists
+        name: frame[name].map(lambda cell: len(cell) if isinstance(cell, list | np.ndarray) else 0)
+        for name in lists
     }
     longest = max(lengths.values(), key=lambda length: length.sum())
-    if longest.mean() < 2 or any(
-        np.ndim(cell) != 1 or isinstance(next(iter(cell), None), dict | str) and len(lists) == 1
-        for cell in (frame[name].iloc[0] for name in lists if lengths[name] is longest)
-    ):
+    if longest.mean() < 4:  # tags or coordinates
         return table.with_frame(frame.drop(columns=lists))
     series = [name for name in lists if lengths[name].equals(longest)]
     labels = [name for name in table.columns if name not in lists and name != "start"]
@@ -99,6 +112,8 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
         if (match := re.fullmatch(r"(?:[XYF]|FY ?)?(1[5-9]\d\d|2[01]\d\d)(?: \[YR\d+\])?", text))
     }
     numbered = {n: m for n, text in texts.items() if (m := re.fullmatch(r"(\D*)(\d+)", text))}
+    if table.columns[0] in numbered and table.numbers(table.columns[0]) is None:
+        del numbered[table.columns[0]]
     stems = [match[1] for match in numbered.values()]
     stem = max(set(stems), key=stems.count, default=None)
     steps = {name: int(match[2]) for name, match in numbered.items() if match[1] == stem}
@@ -116,7 +131,7 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
     if insisted:
         return found or {n: i for i, n in enumerate(n for n in texts if not is_label(table, n))}
     if found and (times := TimeFinder(table, list(found)).find()) is not None:
-        return found if len(dated) >= 3 and times.values.has_duplicates else {}
+        return found if len(dated) >= 3 and len(times.distinct) < len(table) else {}
     return found
 
 

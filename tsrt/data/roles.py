@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.data.cells import Kind, kind_of
-from tsrt.data.ids import Codes, find_ids, group_rows, is_label, repeats
-from tsrt.data.table import Table, counted, listed
+from tsrt.data.dates import SERIAL_ORIGIN, Times, as_array
+from tsrt.data.ids import find_ids, group_rows, is_label, repeats
+from tsrt.data.names import is_id_name
+from tsrt.data.table import Codes, Table, counted, listed
 from tsrt.data.tasks import Floats
-from tsrt.data.time_column import TimeFinder, Times
-
-# What agencies write for a missing number. They count only far below every other value.
-_SENTINELS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0)
+from tsrt.data.time_column import TimeFinder
+from tsrt.data.values import read_columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,6 @@ class Roles:
 
     table: Table
     times: Times | None
-    ranks: Codes  # each row's place among the distinct times; without times, its row number
     ids: list[Hashable]
     groups: Codes  # each row's series
     targets: dict[Hashable, Floats]
@@ -44,40 +43,26 @@ def assign_roles(table: Table, future: Table | None) -> Roles:
         raise table.error(f"the column {twice[0]!r} is given two roles. Choose one.")
     ahead = [] if future is None else _future_columns(table, future, targets)
 
+    table.label_ahead()
     finder = TimeFinder(table, named)
     times = finder.find() if time is None else finder.named(time) if time else None
     if times is not None:
         table, times = drop_timeless_rows(table, times)
         finder = finder if finder.table is table else TimeFinder(table, named)
     unused: dict[str, list[Hashable]] = defaultdict(list)
-    free = _free_columns(finder, times, [*named, *ahead], unused)
+    free = _free_columns(finder, times, named, unused)
 
-    ranks = None if times is None else pd.factorize(times.values, sort=True)[0]
     if ids is None:
-        ids = find_ids(
-            table,
-            ranks,
-            [
-                *free,
-                *(
-                    n
-                    for n in ahead
-                    if n not in named and is_label(table, n) and not finder.is_date_like(n)
-                ),
-            ],
-        )
-    if (
-        times
-        and ranks is not None
-        and times.doubtful
-        and repeats(table, ids, ranks) > len(table) / 3
-    ):
+        ids = find_ids(table, times, free)
+    if times and times.doubtful and repeats(table, ids, times) > len(table) / 3:
+        # A cycle, such as the month with no year.
         return assign_roles(replace(table, options=replace(options, time=())), future)
     _check_ids(table, ids)
     groups = group_rows(table, ids)
 
     taken = {*ids, *(times.columns if times else ())}
-    free = [name for name in free if name not in taken]
+    free = [name for name in free if name not in taken and name not in ahead]
+    unused["date-like"] = [name for name in unused["date-like"] if name not in ahead]
     if targets is None:
         targets = _infer_targets(table, free, groups, unused)
         free = []
@@ -89,10 +74,9 @@ def assign_roles(table: Table, future: Table | None) -> Roles:
     return Roles(
         table,
         times,
-        np.arange(len(table)) if ranks is None else ranks,
         ids,
         groups,
-        {name: read_numbers(table, name) for name in targets},
+        read_columns(table, targets, numeric=set(targets)),
         _read_covariates(finder, [n for n in table.columns if n in wanted], ahead, groups, unused),
         unused,
     )
@@ -100,13 +84,9 @@ def assign_roles(table: Table, future: Table | None) -> Roles:
 
 def drop_timeless_rows(table: Table, times: Times) -> tuple[Table, Times]:
     """Leave out empty rows and footers. A row of values whose time is unreadable is refused."""
-    missing = np.asarray(
-        times.values.isna() | times.values.isin([np.inf, -np.inf])
-        if times.values.dtype.kind == "f"
-        else times.values.isna()
-    )
-    if not missing.any():
+    if times.ranks.min() >= 0:
         return table, times
+    missing = times.ranks < 0
     valued = np.zeros(len(table), dtype=bool)
     for name in table.columns:
         if name not in times.columns and (numbers := table.numbers(name)) is not None:
@@ -126,61 +106,7 @@ def drop_timeless_rows(table: Table, times: Times) -> tuple[Table, Times]:
             )
     if len(doubtful):
         table.warn(f"left out values with no time below the data ({table.rows(doubtful)}).")
-    return table.with_frame(table.frame[~missing]), replace(times, values=times.values[~missing])
-
-
-def read_numbers(table: Table, name: Hashable) -> Floats:
-    """A column that must be numeric, with NaN for whatever stands for a missing value."""
-    declared = table.options.missing
-    column = table.frame[name]
-    if declared and table.is_text(name):
-        column = column.mask(column.astype(str).str.strip().isin(declared))
-        table = (
-            replace(table, frame=table.frame.assign(**{str(name): column}))
-            if isinstance(name, str)
-            else table
-        )
-    numbers = table.numbers(name)
-    if numbers is None or numbers.unreadable:
-        texts = column.astype(str)
-        odd = (
-            texts.isin(numbers.unreadable)
-            if numbers
-            else column.notna() & pd.to_numeric(texts, errors="coerce").isna()
-        )
-        row = int(np.argmax(odd))
-        raise table.error(
-            f"{listed([texts.iloc[row]])} is not a number. Correct it, declare it missing with "
-            f"{table.option('missing')}, or choose other columns with {table.option('targets')}.",
-            row,
-            name,
-        )
-    values, marks = numbers.values, list(numbers.words)
-    sentinels = _sentinels(values) if declared is None else pd.to_numeric(list(declared), "coerce")
-    if len(sentinels) and (found := np.isin(values, sentinels)).any():
-        marks += [f"{value:g}" for value in np.unique(values[found])]
-        values = np.where(found, np.nan, values)
-    if marks:
-        table.warn(f"took {listed(marks, 4)} in {name!r} to mean missing.")
-    if len(infinite := np.flatnonzero(np.isinf(values))):
-        count = counted(len(infinite), "infinite value")
-        table.warn(f"{name!r} has {count} ({table.rows(infinite)}), treated as missing.")
-        values = np.where(np.isinf(values), np.nan, values)
-    return values
-
-
-def read_categories(table: Table, name: Hashable) -> NDArray[np.object_]:
-    codes, labels = table.labels(name)
-    return np.array([*map(str, labels.tolist()), None], dtype=object)[codes]
-
-
-def _sentinels(values: Floats) -> list[float]:
-    lowest = float(np.fmin.reduce(values))
-    if lowest not in _SENTINELS:
-        return []
-    others = values[values > lowest]
-    apart = len(others) > 5 and others.min() > lowest / 2
-    return [lowest] if apart and (others.min() >= 0 or others.max() < -lowest) else []
+    return table.with_frame(table.frame[~missing]), replace(times, ranks=times.ranks[~missing])
 
 
 def _future_columns(table: Table, future: Table, targets: list[Hashable] | None) -> list[Hashable]:
@@ -211,13 +137,29 @@ def _free_columns(
     for name in finder.table.columns:
         if name in used:
             continue
-        if name in parts or finder.is_date_like(name):
+        if name in parts or finder.is_date_like(name) or _counts_days(finder.table, name, times):
             unused["date-like"].append(name)
         elif finder.is_row_number(name):
             unused["row numbers"].append(name)
         else:
             free.append(name)
     return free
+
+
+def _counts_days(table: Table, name: Hashable, times: Times | None) -> bool:
+    """Whether a column holds a spreadsheet's serial numbers for dates close to the times."""
+    if is_id_name(name):
+        return False
+    if (
+        times is None
+        or times.distinct.dtype.kind != "M"
+        or (numbers := table.numbers(name)) is None
+    ):
+        return False
+    some = slice(None, None, len(table) // 100 + 1)
+    days = (as_array(times.distinct[times.ranks[some]]) - SERIAL_ORIGIN) / np.timedelta64(1, "D")
+    lead = numbers.values[some] - days
+    return bool(np.abs(lead).max() <= 366 and np.ptp(lead) < np.ptp(days) / 4)
 
 
 def _check_ids(table: Table, ids: Sequence[Hashable]) -> None:
@@ -235,12 +177,13 @@ def _check_ids(table: Table, ids: Sequence[Hashable]) -> None:
 def _infer_targets(
     table: Table, free: list[Hashable], groups: Codes, unused: dict[str, list[Hashable]]
 ) -> list[Hashable]:
-    targets, constant = [], []
+    targets: list[Hashable] = []
+    constant: list[Hashable] = []
     for name in free:
         numbers = table.numbers(name)
         if numbers is None or table.frame[name].dtype.kind == "b":
             unused["text"].append(name)
-        elif np.isnan(numbers.values).all():
+        elif np.isnan(numbers.values[0]) and np.isnan(numbers.values).all():
             unused["empty"].append(name)
         elif is_label(table, name):
             unused["codes"].append(name)
@@ -264,7 +207,7 @@ def _read_covariates(
     groups: Codes,
     unused: dict[str, list[Hashable]],
 ) -> dict[Hashable, NDArray[Any]]:
-    table, covariates = finder.table, {}
+    table, covariates, numeric = finder.table, [], set()
     for name in names:
         dtype = table.frame[name].dtype
         if finder.is_date_like(name):
@@ -279,13 +222,14 @@ def _read_covariates(
         if name not in ahead and _is_constant(values, groups):
             unused["constant"].append(name)
         else:
-            covariates[name] = (read_categories if numbers is None else read_numbers)(table, name)
-    return covariates
+            covariates.append(name)
+            numeric |= set() if numbers is None else {name}
+    return read_columns(table, covariates, numeric)
 
 
 def _is_constant(values: NDArray[Any], groups: Codes) -> bool:
     """Whether no series sees two different values."""
-    for size in 1000, len(values):  # most columns show that they vary at once
+    for size in 50_000, len(values):  # most columns show that they vary at once
         known = ~np.isnan(values[:size])
         seen, owners = values[:size][known], groups[:size][known]
         one_each = np.empty(groups[:size].max() + 1, dtype=values.dtype)

@@ -3,10 +3,13 @@
 import codecs
 import gzip
 import io
+import logging
 import re
 import sys
+import warnings
 import zlib
 from dataclasses import replace
+from mmap import ACCESS_READ, mmap
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,15 +18,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tsrt.data.delimited import read_delimited
+from tsrt.data.delimited import Content, read_delimited
 from tsrt.data.header import HEAD_ROWS, find_header, name_columns, trim_sheet
 from tsrt.data.json_tables import read_json
 from tsrt.data.options import ReadOptions
+from tsrt.data.parallel import on_all_cores
 from tsrt.data.table import TEXT, Table, listed
 from tsrt.errors import InputError
 
 MAX_BYTES = 8 << 30
+_MAPPED_BYTES = 8 << 20  # copying a larger file takes a fifth of the time to read it
 _FEW_COLUMNS = 32
+# What spreadsheets save. Among all encodings, a few names in a table of numbers fit too many.
+_ENCODINGS = [
+    "utf_16",
+    "utf_16_le",
+    "utf_16_be",
+    "utf_32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "cp949",
+    "gb18030",
+]
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d-]|\[\s*(null|NaN))')
 
@@ -50,48 +67,64 @@ def as_frame(source: Any, name: str) -> pd.DataFrame:
     raise InputError(f"{name} must be a data frame, not a {type(source).__name__}.")
 
 
-def read_bytes(path: str | PathLike[str]) -> tuple[bytes, str]:
+def read_bytes(path: str | PathLike[str]) -> tuple[Content, str]:
     """A file's content, unpacked if it is gzip, and what messages call it."""
     name = "standard input" if str(path) == "-" else str(path)
     too_large = InputError(f"{name} is larger than {MAX_BYTES >> 30} GiB. Split it by id.")
+    data: Content
     try:
         if str(path) != "-":
             file = Path(path).expanduser()
-            if file.stat().st_size > MAX_BYTES:
+            if (size := file.stat().st_size) > MAX_BYTES:
                 raise too_large
             with file.open("rb") as stream:
-                data = stream.read() if file.is_file() else _read_stream(stream, too_large)
+                if size > _MAPPED_BYTES:
+                    data = mmap(stream.fileno(), 0, access=ACCESS_READ)
+                else:
+                    data = _read_stream(stream, too_large)
         elif sys.stdin.isatty():
             raise InputError("Nothing is piped to standard input. Give a file name.")
         else:
             data = _read_stream(sys.stdin.buffer, too_large)
-        if data.startswith(b"\x1f\x8b"):
+        if data[:8].startswith(b"\x1f\x8b"):
             data = _read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), too_large)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}."
         ) from error
-    if not data or data.isspace():
+    if not re.search(rb"\S", data):
         raise InputError(f"{name} is empty.")
     return data, name
 
 
-def as_utf8(data: bytes, name: str, encoding: str | None = None) -> bytes:
+def as_utf8(data: Content, name: str, encoding: str | None = None) -> Content:
     """Text in any encoding as UTF-8, without a byte-order mark."""
     if encoding is None:
-        if data.isascii() and b"\0" not in data[:16]:
-            return data
+        if b"\0" not in data[:16] and _is_utf8(data):
+            return data[3:] if data[:3] == codecs.BOM_UTF8 else data
 
         from charset_normalizer import from_bytes
 
-        best = from_bytes(data).best()
-        if best is None:
-            raise InputError(f"{name} is not text, Parquet, Excel or .npy. Save it as one of them.")
+        if (best := from_bytes(data[:], cp_isolation=_ENCODINGS).best()) is None:
+            raise InputError(
+                f"{name} is not text, Parquet, Excel or .npy. Save it as one of them, "
+                "or give --encoding."
+            )
         encoding = best.encoding
+        logging.getLogger(__name__).info("%s: read as %s; --encoding changes that.", name, encoding)
     try:
-        return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        return str(data, encoding).encode().removeprefix(codecs.BOM_UTF8)
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot read {name} as {encoding}: {error}. Set --encoding.") from error
+
+
+def _is_utf8(data: Content) -> bool:
+    """The detector is not asked then: it takes some valid UTF-8 for other encodings."""
+    parts = np.array_split(np.frombuffer(data, np.uint8), len(data) // _MAPPED_BYTES + 1)
+    try:
+        return all(on_all_cores(lambda part: part.max() < 128, parts)) or bool(str(data, "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
 def _read_stream(stream: Any, too_large: InputError) -> bytes:
@@ -103,12 +136,12 @@ def _read_stream(stream: Any, too_large: InputError) -> bytes:
     return gathered.getvalue()
 
 
-def _from_bytes(data: bytes, name: str, options: ReadOptions) -> Table:
-    if data.startswith(_WORKBOOK):
+def _from_bytes(data: Content, name: str, options: ReadOptions) -> Table:
+    if data[:8].startswith(_WORKBOOK):
         return _workbook(data, name, options)
-    if data.startswith(b"\x93NUMPY"):
+    if data[:8].startswith(b"\x93NUMPY"):
         return _array(data, name, options)
-    if data.startswith(b"PAR1"):
+    if data[:8].startswith(b"PAR1"):
         try:
             frame = pd.read_parquet(io.BytesIO(data))
         except (pa.ArrowException, OSError) as error:
@@ -117,14 +150,14 @@ def _from_bytes(data: bytes, name: str, options: ReadOptions) -> Table:
         data = as_utf8(data, name, options.encoding)
         if not (_JSON.match(data) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
             return read_delimited(data, name, options)
-        frame = read_json(data, name)
+        frame = read_json(data[:], name)
     frame = _flat(frame)
     return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), name, options)
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:
     """With distinct column names, and an index that holds times or ids turned into columns."""
-    names = list(frame.columns)
+    names: list[Any] = list(frame.columns)
     if isinstance(frame.columns, pd.MultiIndex):
         names = [" ".join(filter(None, map(str, name))) for name in names]
     if len(set(names)) < len(names):
@@ -143,41 +176,47 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=True)
 
 
-def _workbook(data: bytes, name: str, options: ReadOptions) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
+def _workbook(data: Content, name: str, options: ReadOptions) -> Table:
+    from python_calamine import CalamineError
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        if options.sheet is not None and options.sheet not in book.sheet_names:
-            sheets = listed(book.sheet_names, 12)
-            raise InputError(f"{name} has no sheet {options.sheet!r}; it has {sheets}.")
-        titles = book.sheet_names if options.sheet is None else [options.sheet]
-        sheet = max(map(book.get_sheet_by_name, titles), key=lambda s: s.height * s.width)
-        cells = sheet.to_python(skip_empty_area=False)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pandas' calls
+            sheets = pd.read_excel(
+                io.BytesIO(data),
+                None,
+                header=None,
+                dtype=object,
+                na_filter=False,
+                engine="calamine",
+            )
     except CalamineError as error:
         raise InputError(
             f"{name} is not a workbook that can be read ({error}). If it is an archive, unpack it."
         ) from error
+    if options.sheet is not None and options.sheet not in sheets:
+        raise InputError(f"{name} has no sheet {options.sheet!r}; it has {listed(sheets, 12)}.")
+    title = options.sheet or max(sheets, key=lambda title: sheets[title].size)
+    cells = sheets[title].to_numpy().tolist()
     rows = [[_cell_text(cell) for cell in row] for row in cells]
     header, start = find_header(rows[: HEAD_ROWS + (options.header_row or 0)], options.header_row)
     columns = name_columns([] if header is None else rows[header], len(rows[0]) if rows else 0)
     body = [[cell or None for cell in row] for row in rows[start:]]
     frame = pd.DataFrame(body, pd.RangeIndex(start + 1, start + 1 + len(body)), columns, dtype=TEXT)
     table = Table(frame, name, options)
-    if len(titles) > 1:
-        table.tell(f"read the largest sheet, {sheet.name!r}; --sheet chooses another.")
+    if len(sheets) > 1 and options.sheet is None:
+        table.tell(f"read the largest sheet, {title!r}; --sheet chooses another.")
     return trim_sheet(table, sum(map(any, rows[:start])) - (header is not None))
 
 
 def _cell_text(cell: Any) -> str:
     if not isinstance(cell, float):
         return str(cell)
-    text = repr(cell).removesuffix(".0")
+    text = repr(cell)
     # A fourth decimal keeps 1.234 from being taken for thousands beside cells typed as text.
     return text + "0" if re.fullmatch(r"-?\d+\.\d{3}", text) else text
 
 
-def _array(data: bytes, name: str, options: ReadOptions) -> Table:
+def _array(data: Content, name: str, options: ReadOptions) -> Table:
     try:
         array = np.load(io.BytesIO(data), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:

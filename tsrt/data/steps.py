@@ -9,10 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.data.calendars import Calendar, Clock, Even, Ints
-from tsrt.data.frequency import CalendarFitter
-from tsrt.data.ids import Codes
+from tsrt.data.dates import Times
+from tsrt.data.frequency import CalendarFitter, Neighbours
+from tsrt.data.ids import row_keys
+from tsrt.data.parallel import gather, in_blocks
 from tsrt.data.roles import Roles
-from tsrt.data.table import Table, counted, listed
+from tsrt.data.table import Codes, counted, listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,63 +22,85 @@ class Steps:
     """Rows sorted by series and step, at most one a step."""
 
     calendar: Calendar
-    rows: Codes  # positions in the table
-    groups: Codes
-    steps: Ints  # counted from the series' first row
+    rows: Codes | None  # positions in the table; None if it was in this order already
+    starts: Codes  # where each series' rows begin, and lastly where they all end
+    steps: Ints | None  # counted from each series' first row; None if no step lacks a row
     anchors: Ints  # the stamp of each series' last row
     columns: dict[Hashable, NDArray[Any]]
 
-    @property
-    def starts(self) -> Codes:
-        """Where each series' rows begin, and lastly where they all end."""
-        return np.searchsorted(self.groups, np.arange(len(self.anchors) + 1))
+    def positions(self, rows: Any) -> Codes:
+        return np.asarray(rows) if self.rows is None else self.rows[rows]
 
 
 def place_rows(roles: Roles) -> Steps:
-    table, rule = roles.table, roles.table.options.duplicates
-    rows = _order(roles)
-    groups = roles.groups[rows]
-    follows = groups[1:] == groups[:-1]
-    first = np.flatnonzero(np.append(True, ~follows))
-    last = np.append(first[1:], len(rows)) - 1
-    if roles.times is None:
+    table, times = roles.table, roles.times
+    if times is None:
         if table.options.freq is not None:
             raise table.error(f"there is no time column, so leave {table.option('freq')} out.")
-        calendar: Calendar = Even(Clock(), "numbered from 0", 1, 1)
-        stamps = np.arange(len(rows)) - first[groups]
-    else:
-        fitter = CalendarFitter(roles.times.values[rows], follows, table)
-        calendar = fitter.fit()
-        stamps = fitter.stamps
+        times = Times.of(pd.Index(pd.Series(roles.groups).groupby(roles.groups).cumcount()))
+    width = len(times.distinct) + 1
+    rows, keys = _sort(row_keys(roles.groups, times), roles)
+    # A run is a stretch of one series over consecutive distinct times; most series are one run.
+    runs = np.append(0, np.flatnonzero(np.diff(keys) != 1) + 1)
+    owners, first = np.divmod(keys[runs], width)
+    last = keys[np.append(runs[1:], len(keys)) - 1] % width
+    continues = owners[1:] == owners[:-1]
+    neighbours = _neighbours(first, last, continues, len(times.distinct))
+    starts = np.append(runs[np.append(True, ~continues)], len(keys))
 
-    units = np.arange(len(rows)) if rule == "renumber" else calendar.units(stamps)
-    steps = units - units[first][groups]
-    if calendar.stride > 1 and rule != "renumber":
-        steps = (steps + calendar.stride // 2) // calendar.stride
-    columns = {name: values[rows] for name, values in (roles.targets | roles.covariates).items()}
-    placed = Steps(calendar, rows, groups, steps, stamps[last], columns)
-    gaps = np.diff(steps)
-    if (shared := follows & (gaps == 0)).any():
-        placed = _merge(placed, np.append(False, shared), stamps, roles)
-    if len(first) > 1 and table.options.freq is None and gaps.max() > 1:
+    fitter = CalendarFitter(times.distinct, neighbours, table)
+    calendar = fitter.fit() if roles.times else Even(Clock(), "numbered from 0", 1, 1)
+    columns = roles.targets | roles.covariates
+    columns = {
+        name: values if rows is None else gather(values, rows) for name, values in columns.items()
+    }
+    placed = Steps(
+        calendar, rows, starts, None, fitter.stamps[keys[starts[1:] - 1] % width], columns
+    )
+    units = calendar.units(fitter.stamps)
+    if table.options.duplicates == "renumber" or np.all(neighbours.gaps(units) == calendar.stride):
+        return placed
+
+    ranks = times.ranks if rows is None else gather(times.ranks, rows)
+    steps = gather(units, ranks)
+    steps -= np.repeat(steps[starts[:-1]] - calendar.stride // 2, np.diff(starts))
+    steps //= calendar.stride
+    placed = replace(placed, steps=steps)
+    repeat = np.append(False, steps[1:] == steps[:-1])
+    repeat[starts[:-1]] = False
+    if repeat.any():
+        placed = _merge(placed, repeat, fitter.stamps[ranks], roles)
+    if len(starts) > 2 and table.options.freq is None:
         _check_one_frequency(placed, roles)
     return placed
 
 
-def series_name(table: Table, ids: list[Hashable], key: tuple[Any, ...]) -> str:
-    return (
-        ", ".join(f"{name} {value!r}" for name, value in zip(ids, key, strict=True)) or table.source
-    )
-
-
-def _order(roles: Roles) -> Codes:
-    keys = roles.groups * (roles.ranks.max() + 1) + roles.ranks
+def _sort(keys: Codes, roles: Roles) -> tuple[Codes | None, Codes]:
+    """The rows in order of their keys, with ties in the order of time, and the sorted keys."""
     if np.all(keys[1:] >= keys[:-1]):
-        return np.arange(len(keys))
-    newest_first = np.mean(np.diff(roles.ranks) < 0) > 0.5
-    if newest_first and roles.table.options.duplicates == "renumber":
-        return len(keys) - 1 - np.argsort(keys[::-1], kind="stable")
-    return np.argsort(keys, kind="stable")
+        return None, keys
+    if (size := int(keys.max()) + 1) <= 4 * len(keys):
+        # With a slot for each key, placing the rows is several times faster than sorting them.
+        slots = np.full(size, -1, dtype=keys.dtype)
+        in_blocks(lambda at: slots.put(keys[at], np.arange(at.start, at.stop)), len(keys))
+        if np.count_nonzero(taken := slots >= 0) == len(keys):
+            return slots[taken], np.arange(size, dtype=keys.dtype)[taken]
+    if roles.table.options.duplicates == "renumber" and np.mean(np.diff(keys) < 0) > 0.5:
+        rows = len(keys) - 1 - np.argsort(keys[::-1], kind="stable")  # the newest row is first
+    else:
+        rows = np.argsort(keys, kind="stable")
+    return rows, keys[rows]
+
+
+def _neighbours(first: Codes, last: Codes, continues: NDArray[np.bool_], count: int) -> Neighbours:
+    """The pairs within runs from rank `first` to `last`, and those between a series' runs."""
+    within = np.cumsum(np.bincount(first, minlength=count) - np.bincount(last, minlength=count))
+    before = np.flatnonzero(within)
+    return Neighbours(
+        np.append(before, last[:-1][continues]),
+        np.append(before + 1, first[1:][continues]),
+        np.append(within[before], np.ones(np.count_nonzero(continues), dtype=np.int64)),
+    )
 
 
 def _merge(placed: Steps, repeat: NDArray[np.bool_], stamps: Ints, roles: Roles) -> Steps:
@@ -89,16 +113,15 @@ def _merge(placed: Steps, repeat: NDArray[np.bool_], stamps: Ints, roles: Roles)
     clashes = np.flatnonzero(repeat & differs)
     count = counted(int(repeat.sum()), "row")
     if rule is not None:
-        table.warn(
-            f"merged {count} into others of the same step, by their {rule}.".replace(
-                "their last", "keeping the last"
-            )
-        )
+        kept = "the last value" if rule == "last" else f"the {rule}"
+        table.warn(f"merged {count} into others of the same step, keeping {kept}.")
     elif not len(clashes):
-        table.warn(f"dropped {count} that repeated another ({table.rows(placed.rows[repeat])}).")
+        table.warn(
+            f"dropped {count} that repeated another ({table.rows(placed.positions(np.flatnonzero(repeat)))})."
+        )
     elif _is_clock_change(placed, clashes, stamps):
         rule = "mean"
-        rows = table.rows(placed.rows[clashes])
+        rows = table.rows(placed.positions(clashes))
         table.warn(f"averaged the hour that repeats when the clocks go back ({rows}).")
     else:
         raise _refusal(placed, clashes, stamps, roles)
@@ -112,13 +135,11 @@ def _merge(placed: Steps, repeat: NDArray[np.bool_], stamps: Ints, roles: Roles)
         else:  # a covariate such as a price does not add up
             summed = rule == "sum" and name in roles.targets
             columns[name] = (grouped.sum(min_count=1) if summed else grouped.mean()).to_numpy()
-    kept = ~repeat
+    first = np.flatnonzero(~repeat)
+    steps = None if placed.steps is None else placed.steps[first]
+    starts = np.searchsorted(first, placed.starts)
     return replace(
-        placed,
-        rows=placed.rows[kept],
-        groups=placed.groups[kept],
-        steps=placed.steps[kept],
-        columns=columns,
+        placed, rows=placed.positions(first), starts=starts, steps=steps, columns=columns
     )
 
 
@@ -129,7 +150,9 @@ def _is_clock_change(placed: Steps, clashes: Codes, stamps: Ints) -> bool:
         return False
     step = np.diff(placed.calendar.shift(placed.anchors[:1], np.arange(2)))[0]
     times = clock.naive(stamps[clashes])
-    autumn = times.month.isin([3, 4, 9, 10, 11]) & (times.weekday == 6) & times.hour.isin([1, 2, 3])
+    autumn = (
+        times.month.isin([3, 4, 9, 10, 11]) & (times.day_of_week == 6) & times.hour.isin([1, 2, 3])
+    )
     return bool(step <= clock.day // 24 and autumn.all() and not (np.diff(clashes) == 1).any())
 
 
@@ -137,7 +160,7 @@ def _refusal(placed: Steps, clashes: Codes, stamps: Ints, roles: Roles) -> Value
     table = roles.table
     times = placed.calendar.clock.times(stamps[clashes[:6]]).astype(str)
     pairs = [
-        f"{time} ({table.rows(np.sort(placed.rows[[clash - 1, clash]]))})"
+        f"{time} ({table.rows(np.sort(placed.positions([clash - 1, clash])))})"
         for time, clash in zip(times, clashes, strict=False)
     ]
     more = f" and {len(clashes) - len(pairs):,} more" if len(clashes) > len(pairs) else ""
@@ -150,14 +173,15 @@ def _refusal(placed: Steps, clashes: Codes, stamps: Ints, roles: Roles) -> Value
 
 def _check_one_frequency(placed: Steps, roles: Roles) -> None:
     """Refuse a series that is regular, but at a longer step than the others."""
-    follows = placed.groups[1:] == placed.groups[:-1]
-    gaps = pd.Series(np.diff(placed.steps)[follows]).groupby(placed.groups[1:][follows])
-    least, most = gaps.min(), gaps.max()
-    slower = least.index[(least > 1) & (most <= 1.2 * least) & (gaps.size() >= 5)]
-    if len(slower):
-        table, row = roles.table, placed.rows[placed.starts[slower[0]]]
+    assert placed.steps is not None
+    gaps, spans = np.diff(placed.starts) - 1, placed.steps[placed.starts[1:] - 1]
+    for index in np.flatnonzero((gaps >= 5) & (spans >= 2 * gaps)):
+        own = np.diff(placed.steps[placed.starts[index] : placed.starts[index + 1]])
+        if own.max() > 1.2 * own.min():
+            continue
+        table, row = roles.table, int(placed.positions(placed.starts[index]))
         key = listed([table.frame[name].iloc[row] for name in roles.ids])
         raise table.error(
             f"the series differ in frequency: most are {placed.calendar.name}, but {key} has a row "
-            f"every {least[slower[0]]:,} steps. Read them apart, or give {table.option('freq')}."
+            f"every {own.min():,} steps. Read them apart, or give {table.option('freq')}."
         )

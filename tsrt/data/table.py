@@ -13,12 +13,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tsrt.data.cells import Kind, Numbers, decimal_marks, kind_of, parse_numbers, spread
+from tsrt.data.cells import (
+    Kind,
+    Numbers,
+    decimal_marks,
+    kind_of,
+    parse_numbers,
+    repeats_often,
+    spread,
+)
+from tsrt.data.names import is_id_name
 from tsrt.data.options import ReadOptions
+from tsrt.data.parallel import BLOCK_ROWS, on_all_cores
 from tsrt.errors import InputError, warn
 
+Codes = NDArray[np.signedinteger[Any]]
 TEXT = pd.ArrowDtype(pa.string())
 # ReadOptions' fields, where the command and predict_df call them something else.
 _FLAGS = {"ids": "id", "targets": "target", "covariates": "covariate"}
@@ -35,9 +47,7 @@ class Table:
     from_file: bool = True
     separator: str = ","
     _numbers: dict[Hashable, Numbers | None] = field(default_factory=dict, init=False)
-    _labels: dict[Hashable, tuple[NDArray[np.intp], pd.Index]] = field(
-        default_factory=dict, init=False
-    )
+    _labels: dict[Hashable, tuple[Codes, pd.Index]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -74,8 +84,7 @@ class Table:
         column = self.frame[name]
         if not isinstance(column.dtype, pd.StringDtype) and column.dtype != TEXT:
             column = column.astype(object).map(str, na_action="ignore").astype(TEXT)
-        texts = pa.array(column)
-        return texts if isinstance(texts, pa.ChunkedArray) else pa.chunked_array([texts])
+        return _chunks(column)
 
     def kind(self, name: Hashable) -> Kind:
         """What most cells of a text column are."""
@@ -90,19 +99,19 @@ class Table:
             if column.dtype.kind in "fiub":
                 numbers = Numbers(column.to_numpy(np.float64, na_value=np.nan))
             elif self.is_text(name):
-                numbers = parse_numbers(self.texts(name), self._decimal_of(name))
+                texts = self.texts(name)
+                if declared := self.options.missing:
+                    marks = pa.array([m for m in map(str, declared) if not _is_float(m)], "string")
+                    texts = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(texts), marks), None, texts)
+                numbers = parse_numbers(texts, self._decimal_of(name))
             self._numbers[name] = numbers
         return self._numbers[name]
 
-    def labels(self, name: Hashable) -> tuple[NDArray[np.intp], pd.Index]:
+    def labels(self, name: Hashable) -> tuple[Codes, pd.Index]:
         """Each row's code, -1 if blank, and the distinct values in order of appearance."""
         if name not in self._labels:
-            column = self.frame[name]
-            try:
-                codes, values = column.factorize()
-            except (TypeError, pa.ArrowException):  # lists and the like
-                codes, values = column.astype(str).factorize()
-            if self.from_file and values.inferred_type == "string":
+            codes, values = _factorize(self.frame[name])
+            if self.from_file and values.inferred_type == "string" and _is_untidy(values):
                 tidied = np.array([tidy(value) or None for value in values.tolist()], dtype=object)
                 merged, distinct = pd.factorize(tidied)
                 if len(distinct) < len(values):
@@ -110,6 +119,15 @@ class Table:
                 values = pd.Index(distinct)
             self._labels[name] = codes, values
         return self._labels[name]
+
+    def label_ahead(self) -> None:
+        """In a long table, encode the columns of ids and dates side by side, not in turn."""
+        if len(self) > BLOCK_ROWS:
+            text = [name for name in self.columns if self.frame[name].dtype == TEXT]
+            labels = [
+                name for name in text if is_id_name(name) or self.kind(name) is not Kind.NUMBER
+            ]
+            on_all_cores(self.labels, [name for name in labels if repeats_often(self.texts(name))])
 
     def error(self, message: str, row: int | None = None, column: Hashable = None) -> InputError:
         """A refusal that names the source, and the row (by position) and column if given."""
@@ -178,7 +196,7 @@ def listed(items: Iterable[Any], most: int = 6, spell: Any = repr) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer[Any], noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -186,14 +204,30 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip(" \t\r\n\0\N{NO-BREAK SPACE}\ufeff"))
 
 
-def words_of(name: Hashable) -> list[str]:
-    """The words of a column's name: MapDate and map_date give map, date."""
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
+def _chunks(column: pd.Series) -> pa.ChunkedArray:
+    texts = pa.array(column)
+    return texts if isinstance(texts, pa.ChunkedArray) else pa.chunked_array([texts])
 
 
-def bare(name: Hashable) -> str:
-    """A column's name without case, punctuation or a bracketed unit."""
-    return "".join(words_of(re.sub(r"(?<=.)[(\[].*[)\]]", "", str(name))))
+def _factorize(column: pd.Series) -> tuple[Codes, pd.Index]:
+    if column.dtype == TEXT:  # Arrow's int32 codes, which pandas would widen
+        encoded = pc.dictionary_encode(_chunks(column))
+        codes = np.concatenate([chunk.indices.fill_null(-1) for chunk in encoded.chunks])
+        return codes, pd.Index(encoded.chunks[-1].dictionary.to_numpy(zero_copy_only=False))
+    try:
+        codes, values = column.factorize()
+    except (TypeError, pa.ArrowException):  # lists and the like
+        codes, values = column.astype(str).factorize()
+    return codes, pd.Index(values)
+
+
+def _is_untidy(labels: pd.Index) -> bool:
+    return any(not label or tidy(label) != label for label in labels.tolist())
+
+
+def _is_float(text: str) -> bool:
+    """Such marks of a missing value are compared as numbers, and only in targets and covariates."""
+    return bool(pd.notna(pd.to_numeric(text, errors="coerce")))
 
 
 def _folded(name: Hashable) -> str:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from tsrt.data.cells import MONTHS, Kind, plain
-from tsrt.data.dates import Dates, dates_from_numbers, dates_from_text, evenness
-from tsrt.data.table import Table, bare, listed, words_of
+from tsrt.data.cells import MONTHS, Kind, plain, spread
+from tsrt.data.dates import Times, dates_from_numbers, dates_from_text, evenness
+from tsrt.data.names import bare, is_id_name, words_of
+from tsrt.data.table import Table, listed
 from tsrt.data.tasks import Floats
 
 _DATE_WORDS = {"date", "datetime", "timestamp", "ds", "datum", "fecha", "日期", "日付", "дата"}
 _TIME_WORDS = _DATE_WORDS | {"time", "dt", "ts", "t", "epoch", "unix", "period", "zeit", "时间"}
 _STEP_NAMES = {"step", "timestep", "timeidx", "day", "week", "month", "quarter", "hour", "seconds"}
+_SURE_NAMES = _DATE_WORDS | {"time", "step", "timestep", "timeidx"}
 _ROW_NAME = re.compile(r"index|idx|unnamed0|column1|level0|rownames|row|no|n|i|id|obs|instant")
 # Each part of a date: its names, and its range.
 _PARTS = {
@@ -31,41 +33,32 @@ _PARTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Times:
-    """Each row's time: dates, or numbers such as years and steps."""
-
-    columns: tuple[Hashable, ...]
-    values: pd.Index
-    spelling: str = ""
-    doubtful: bool = False  # numbers that may be something else
-
-
 class TimeFinder:
     """Reads a table's columns as times, each at most once."""
 
     def __init__(self, table: Table, taken: Sequence[Hashable] = ()) -> None:
         self.table = table
         self.free = [name for name in table.columns if name not in taken]
-        self._dates: dict[Hashable, Dates | None] = {}
+        self._dates: dict[Hashable, Times | None] = {}
         self._insisted = False
 
     def find(self) -> Times | None:
         """The likeliest time: a column of dates, else a date in parts, else a count of steps."""
         dated = {name: dates for name in self.free if (dates := self.dates(name)) is not None}
-        varying = [name for name, dates in dated.items() if _varies(dates.times)]
-        if varying:
-            best = max(varying, key=lambda name: _name_rank(name, dated[name].times))
-            finer = [name for name in varying if _refines(dated[name].times, dated[best].times)]
-            return self._with_clock(finer[0] if finer else best, self.free)
+        if varying := [name for name, dates in dated.items() if len(dates.distinct) > 1]:
+            best = max(varying, key=lambda name: _name_rank(name, dated[name]))
+            best = next((name for name in varying if _refines(dated[name], dated[best])), best)
+            return self._with_clock(replace(dated[best], columns=(best,)), self.free)
         if "year" in self.parts and (len(self.parts) > 1 or not dated):
             times = self._from_parts(self.free)
-            if _varies(times.values):
+            if len(times.distinct) > 1:
                 return times
-        for name in dated:
+        for name, dates in dated.items():
             if _is_time_name(name):
-                return self._with_clock(name, self.free)
-        return self._counter()
+                return self._with_clock(replace(dates, columns=(name,)), self.free)
+        if (times := self._counter()) is None:
+            self._check_no_time()
+        return times
 
     def named(self, names: Sequence[Hashable]) -> Times:
         """The time in the columns that the user named."""
@@ -74,11 +67,11 @@ class TimeFinder:
         dates = self._dates[first] = self._read(first, trusted=True)
         times = None
         if dates is not None:
-            times = self._with_clock(first, names[1:])
+            times = self._with_clock(replace(dates, columns=(first,)), names)
         elif len(names) > 1 and "year" in self._parts_among(names):
             times = self._from_parts(names)
         elif (numbers := table.numbers(first)) is not None:
-            times = Times((first,), pd.Index(numbers.values))
+            times = Times.of(pd.Index(numbers.values), columns=(first,))
         if times is not None and len(times.columns) == len(names):
             return times
         if len(names) > 1:
@@ -98,10 +91,16 @@ class TimeFinder:
         return self.dates(name) is not None or self._has_date_text(name)
 
     def is_row_number(self, name: Hashable) -> bool:
-        numbers = self.table.numbers(name) if _ROW_NAME.fullmatch(bare(name)) else None
-        return numbers is not None and np.mean(np.abs(np.diff(numbers.values)) == 1) > 0.8
+        word = bare(name)
+        counts = _ROW_NAME.fullmatch(word) or word in _SURE_NAMES
+        if not counts or (numbers := self.table.numbers(name)) is None:
+            return False
+        saved_index = word == "unnamed0" or (word == "column1" and "column_2" not in self.free)
+        if saved_index and len(self.table.columns) > 2 and np.all(numbers.values % 1 == 0):
+            return True
+        return len(self.table) > 1 and bool(np.mean(np.abs(np.diff(numbers.values)) == 1) > 0.8)
 
-    def dates(self, name: Hashable) -> Dates | None:
+    def dates(self, name: Hashable) -> Times | None:
         if name not in self._dates:
             self._dates[name] = self._read(name, trusted=False)
         return self._dates[name]
@@ -114,20 +113,26 @@ class TimeFinder:
     def _has_date_text(self, name: Hashable) -> bool:
         return self.table.is_text(name) and self.table.kind(name) is Kind.DATE
 
-    def _read(self, name: Hashable, trusted: bool) -> Dates | None:
+    def _read(self, name: Hashable, trusted: bool) -> Times | None:
         table, column = self.table, self.table.frame[name]
         if isinstance(column.dtype, pd.PeriodDtype):
-            return Dates(pd.DatetimeIndex(column.dt.start_time))
+            return Times.of(pd.DatetimeIndex(column.dt.start_time))
         if column.dtype.kind == "M":
-            return Dates(pd.DatetimeIndex(column))
+            return Times.of(pd.DatetimeIndex(column))
         if column.dtype.kind == "m":
-            return Dates(pd.Index(column.dt.total_seconds()), "in seconds") if trusted else None
+            return Times.of(pd.Index(column.dt.total_seconds())) if trusted else None
         trusted = trusted or _is_time_name(name)
         if self._has_date_text(name) or (trusted and table.options.time_format):
             return dates_from_text(table, name)
         words = set(words_of(name))
-        hinted = trusted or bool(words & (_TIME_WORDS | _STEP_NAMES)) or name == table.columns[0]
-        if len(table.columns) == 1 or (numbers := table.numbers(name)) is None:
+        if not trusted and is_id_name(name) and not words & _TIME_WORDS:
+            return None
+        hinted = (
+            trusted
+            or bool(words & (_TIME_WORDS | _STEP_NAMES))
+            or name in (table.columns[0], "column_1")
+        )
+        if (numbers := table.numbers(name)) is None or (len(table.columns) == 1 and not trusted):
             return None
         # Under a name that says nothing, only the likes of 20240131 are worth a look.
         if not hinted and not 1.8e7 < numbers.values[0] < 2.2e7:
@@ -136,10 +141,12 @@ class TimeFinder:
         dates = dates_from_numbers(numbers.values, serial)
         if dates is None or trusted:
             return dates
-        # A meter's readings are large and evenly spaced too, but not by whole minutes.
-        distinct = pd.DatetimeIndex(dates.times.dropna().unique())
-        plausible = bool(words & _TIME_WORDS) or not distinct.second.any()
-        return dates if plausible and evenness(distinct) >= 0.6 else None
+        if evenness(dates.distinct) < 0.6:
+            return None
+        # A meter's readings are large and evenly spaced too, but not by a step that fits a day.
+        step, day = dates.distinct.to_series().diff().median(), pd.Timedelta(days=1)
+        fits = step >= pd.Timedelta(minutes=1) and not max(step, day) % min(step, day)
+        return dates if fits or words & _TIME_WORDS else None
 
     def _parts_among(self, names: Sequence[Hashable]) -> dict[str, tuple[Hashable, Floats]]:
         parts: dict[str, tuple[Hashable, Floats]] = {}
@@ -160,6 +167,8 @@ class TimeFinder:
         return parts
 
     def _part_values(self, name: Hashable) -> Floats:
+        if self._dates.get(name) is not None:
+            return np.empty(0)
         if (numbers := self.table.numbers(name)) is not None:
             return numbers.values
         codes, labels = self.table.labels(name)
@@ -171,31 +180,27 @@ class TimeFinder:
         used = ["year", *next(ladder for ladder in ladders if set(ladder) <= parts.keys())]
         value = {part: parts[part][1] for part in used}
         columns = tuple(parts[part][0] for part in used)
-        if len(used) == 1 or not np.nanmin(value["year"]) >= 1000:
-            return Times(
-                columns[:1], pd.Index(value["year"]), doubtful=np.nanmin(value["year"]) < 1000
-            )
+        if (short := np.nanmin(value["year"]) < 1000) or len(used) == 1:
+            return Times.of(pd.Index(value["year"]), columns=columns[:1], doubtful=short)
         month = value["quarter"] * 3 - 2 if "quarter" in value else value.get("month", 1)
         day = 4 if "week" in value else value.get("day", 1)  # 4 January is in the first ISO week
         frame = pd.DataFrame({"year": value["year"], "month": month, "day": day})
         times = pd.DatetimeIndex(pd.to_datetime(frame, errors="coerce"))
         if "week" in value:
-            times += pd.to_timedelta((value["week"] - 1) * 7 - times.weekday, unit="D")
+            times += pd.to_timedelta((value["week"] - 1) * 7 - times.day_of_week, unit="D")
         elif "dayofyear" in value:
             times += pd.to_timedelta(value["dayofyear"] - 1, unit="D")
-        if used[-1] in ("day", "dayofyear"):
-            return self._add_clock(Times(columns, times), names)
-        return Times(columns, times)
+        dates = Times.of(times, columns=columns)
+        return self._with_clock(dates, names) if used[-1] in ("day", "dayofyear") else dates
 
-    def _with_clock(self, name: Hashable, others: Sequence[Hashable]) -> Times:
-        dates = self.dates(name)
-        assert dates is not None
-        return self._add_clock(Times((name,), dates.times, dates.spelling), others)
-
-    def _add_clock(self, times: Times, others: Sequence[Hashable]) -> Times:
+    def _with_clock(self, times: Times, others: Sequence[Hashable]) -> Times:
         """Add the time of day, where a column of its own holds it."""
-        days, clock = times.values, None
-        others = [name for name in dict.fromkeys(others) if name not in times.columns]
+        days, clock = times.distinct, None
+        if not isinstance(days, pd.DatetimeIndex) or not days.is_normalized:
+            return times
+        if not self._insisted and len(days) == len(times.ranks):
+            return times  # one row a day: a clock is a measurement, such as sunrise
+        others = [name for name in others if name not in times.columns]
         parts = self._parts_among([name for name in others if bare(name) not in ("date", "day")])
         texts = [name for name in others if self._has_date_text(name) and not self.dates(name)]
         for name in sorted(texts, key=lambda name: not _is_time_name(name)):
@@ -205,33 +210,50 @@ class TimeFinder:
                 clock = [name], seconds
         if clock is None and "hour" in parts:
             used = [parts[part] for part in ("hour", "minute") if part in parts]
-            seconds = sum(
-                values * size for (_, values), size in zip(used, (3600, 60), strict=False)
-            )
-            clock = [name for name, _ in used], np.asarray(seconds)
-        if clock is None or not isinstance(days, pd.DatetimeIndex) or not _whole_days(days):
+            scaled = [values * size for (_, values), size in zip(used, (3600, 60), strict=False)]
+            clock = [name for name, _ in used], np.sum(scaled, axis=0)
+        if clock is None:
             return times
-        if not self._insisted and days.is_unique:
-            return times  # one row a day: the clock is a measurement, such as sunrise
-        moments = days + pd.to_timedelta(np.round(clock[1] * 1e6), unit="us")
-        return Times((*times.columns, *clock[0]), moments, times.spelling)
+        moments = times.values + pd.to_timedelta(np.round(clock[1] * 1e6), unit="us")
+        return Times.of(moments, spelling=times.spelling, columns=(*times.columns, *clock[0]))
+
+    def _check_no_time(self) -> None:
+        """Numbering the rows would be wrong if a column that could not be read orders them."""
+        table = self.table
+        for name in self.free:
+            if not table.is_text(name) or table.numbers(name) is not None:
+                continue
+            cell = next(iter(spread(table.texts(name), 1)), "")
+            if (
+                self._has_date_text(name)
+                and self.dates(name) is None
+                and np.isnan(_seconds_of_day(cell))
+            ):
+                raise table.error(
+                    f"cannot read {listed([cell])} as a date. Give {table.option('time_format')}, "
+                    f"or number the rows with {table.option('time', 'none' if table.from_file else [])}.",
+                    column=name,
+                )
+            if _is_time_name(name):
+                table.warn(f"{name!r} holds no dates, so the rows are taken in the order given.")
 
     def _counter(self) -> Times | None:
         """Evenly spaced numbers under a name such as t or step, or years in the first column."""
         if sum(self.table.numbers(name) is not None for name in self.table.columns) < 2:
             return None
         for name in sorted(self.free, key=lambda name: not _is_time_name(name)):
-            if (numbers := self.table.numbers(name)) is None:
+            hopeful = _is_time_name(name) or name == self.table.columns[0]
+            if not hopeful or (numbers := self.table.numbers(name)) is None:
                 continue
             values = pd.Index(numbers.values)
-            years = name == self.table.columns[0] and values.min() >= 1500 and values.max() <= 2200
-            if (_is_time_name(name) and evenness(values) >= 0.7) or (
-                years
-                and (values.dropna() % 1 == 0).all()
-                and evenness(values) >= 0.9
-                and _ordered(values)
+            even, ordered = evenness(values), _ordered(values)
+            years = name == self.table.columns[0] and values.dropna().isin(range(1500, 2200)).all()
+            if (
+                (bare(name) in _SURE_NAMES and (ordered or even >= 0.7))
+                or (_is_time_name(name) and ordered and even >= 0.7)
+                or (years and ordered and even >= 0.9)
             ):
-                return Times((name,), values, doubtful=True)
+                return Times.of(values, columns=(name,), doubtful=True)
         return None
 
 
@@ -253,37 +275,28 @@ def _is_time_name(name: Hashable) -> bool:
     return bare(name) in _TIME_WORDS | _STEP_NAMES
 
 
-def _name_rank(name: Hashable, times: pd.Index) -> tuple[bool, bool, bool]:
-    complete = times.notna().mean() > 0.9
-    return (
-        bool(complete),
-        bare(name) in _DATE_WORDS,
-        _is_time_name(name) or "end" not in words_of(name),
-    )
-
-
-def _varies(times: pd.Index) -> bool:
-    return bool(times.min() < times.max())
+def _name_rank(name: Hashable, times: Times) -> tuple[bool, bool, bool]:
+    is_start = _is_time_name(name) or "end" not in words_of(name)
+    return times.known > 0.9, bare(name) in _DATE_WORDS, is_start
 
 
 def _ordered(values: pd.Index) -> bool:
-    return bool(np.mean(np.diff(values) >= 0) > 0.9 or np.mean(np.diff(values) <= 0) > 0.9)
+    return len(values) > 1 and bool(
+        np.mean(np.diff(values) >= 0) > 0.8 or np.mean(np.diff(values) <= 0) > 0.8
+    )
 
 
-def _whole_days(times: pd.DatetimeIndex) -> bool:
-    return bool(times.dropna().is_normalized)
-
-
-def _refines(fine: pd.Index, coarse: pd.Index) -> bool:
+def _refines(fine: Times, coarse: Times) -> bool:
     """Whether `fine` says when within each of `coarse`'s periods, as a timestamp beside a date."""
-    if fine is coarse or fine.dtype.kind != "M" or fine.nunique() < 2 * coarse.nunique():
+    if len(fine.distinct) < 2 * len(coarse.distinct) or evenness(fine.distinct) < 0.6:
         return False
-    pairs = pd.DataFrame({"fine": fine, "coarse": coarse}).drop_duplicates()
-    return pairs["fine"].is_unique and evenness(fine) >= 0.6
+    return bool(pd.Series(coarse.ranks).groupby(fine.ranks).nunique().max() == 1)
 
 
 def _seconds_of_day(text: str) -> float:
-    match = re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", plain(text).lower())
+    match = re.fullmatch(
+        r"(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? ?([ap]m)?", plain(text).lower()
+    )
     if not match:
         return np.nan
     hour = int(match[1]) % 12 + 12 * (match[4] == "pm") if match[4] else int(match[1])

@@ -59,13 +59,14 @@ def predict_df(
 
     targets = columns(target, "target")
     given = {name: options.pop(name) for name in _READING if name in options}
+    given["missing"] = as_names(given.get("missing"))
     reading = ReadOptions(
         time=columns(timestamp_column, "timestamp"),
         ids=columns(id_column, "item_id"),
         targets=targets,
         covariates=as_names(options.pop("covariates", () if targets is None else None)),
         freq=freq,
-        **given | {"missing": as_names(given.get("missing"))},
+        **given,
     )
     ahead = None if future_df is None else as_frame(future_df, "future_df")
     panel = read_panel(df, reading, ahead, horizon)
