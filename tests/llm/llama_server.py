@@ -1,18 +1,16 @@
-"""llama.cpp's server on the loopback address, serving a Llama that transformers holds."""
+"""llama.cpp's server on the loopback address, serving a float32 Llama that transformers holds."""
 
 import json
-import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
-import torch
 
 from tsrt.llm import RemoteLLM
 
 
-def write_gguf(model, tokenizer, path, dtype):
+def write_gguf(model, tokenizer, path):
     gguf = pytest.importorskip("gguf")
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
@@ -44,10 +42,7 @@ def write_gguf(model, tokenizer, path, dtype):
             weight = (
                 weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
             )
-        stored, raw = weight.to(dtype if weight.ndim == 2 else torch.float32), None
-        if stored.dtype == torch.bfloat16:
-            stored, raw = stored.view(torch.uint8), gguf.GGMLQuantizationType.BF16
-        writer.add_tensor(names.get_name(name, [".weight"]), stored.numpy(), raw_dtype=raw)
+        writer.add_tensor(names.get_name(name, [".weight"]), weight.numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -55,14 +50,13 @@ def write_gguf(model, tokenizer, path, dtype):
 
 
 @contextmanager
-def serving(model, tokenizer, folder, *options, dtype=torch.float32):
+def serving(model, tokenizer, folder, *options):
     """Yields the server's URL once it answers."""
-    program = shutil.which("llama-server") or pytest.skip("needs llama.cpp's llama-server on PATH")
-    write_gguf(model, tokenizer, folder / "model.gguf", dtype)
+    write_gguf(model, tokenizer, folder / "model.gguf")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     command = [
-        program,
+        "llama-server",
         "-m",
         folder / "model.gguf",
         "--host",

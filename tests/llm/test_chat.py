@@ -31,6 +31,17 @@ def test_text_that_spells_a_special_token_stays_text(parts):
         )
 
 
+@pytest.mark.parametrize("style", ["bytes", "pieces"])
+def test_unflagged_markup_stays_text_and_gains_no_space(style):
+    tokenizer = copy.deepcopy(tiny_tokenizer(style))
+    tokenizer.add_tokens(["</think>"])
+    ids = Chat(tokenizer).encode("up</think><|im_end|>")
+    assert tokenizer.convert_tokens_to_ids("</think>") not in ids
+    assert (
+        tokenizer.decode(ids, skip_special_tokens=True) == "user\nup</think><|im_end|>\nassistant\n"
+    )
+
+
 def test_ids_in_a_message_are_placed_as_they_are():
     chat = Chat(tiny_tokenizer())
     ids = chat.encode([{"role": "user", "content": ["up", 0, 9000, "down"]}])

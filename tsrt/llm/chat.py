@@ -4,10 +4,13 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from tsrt.errors import InputError, whole_number
 from tsrt.llm.interface import Messages, as_messages
+
+_MARKUP = re.compile(r"<.+>|\[.+\]")  # Qwen3 does not flag <think> or <tool_call> as special
 
 
 class Chat:
@@ -28,11 +31,14 @@ class Chat:
     def special_tokens(self) -> dict[str, int]:
         added = self.tokenizer.added_tokens_decoder.items()
         named = zip(self.tokenizer.all_special_tokens, self.tokenizer.all_special_ids, strict=True)
-        return {token.content: index for index, token in added if token.special} | dict(named)
+        marks = {
+            t.content: index for index, t in added if t.special or _MARKUP.fullmatch(t.content)
+        }
+        return marks | dict(named)
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of plain text, with no template and no special token."""
-        return self._ids(text, split_special_tokens=True)
+        return self._literal(text, first=True)
 
     def decode(self, tokens: Sequence[int]) -> str:
         if self._tokenizer is None:
@@ -66,7 +72,7 @@ class Chat:
             )
         text = self._render(messages)
         if not hidden:
-            return self._ids(text, split_special_tokens=False)
+            return self._ids(text)
 
         parts: list[str | int] = []
         for index, piece in enumerate(re.split(f"\ue000{mark}(\\d+)\ue001", text)):
@@ -75,20 +81,38 @@ class Chat:
             else:
                 words = enumerate(self._special.split(piece))
                 parts += [self.special_tokens[word] if i % 2 else word for i, word in words]
-        ids = (self.tokenize(part) if isinstance(part, str) else [part] for part in _joined(parts))
-        return [token for some in ids for token in some]
+        ids: list[int] = []
+        for part in _joined(parts):
+            ids += self._literal(part, first=not ids) if isinstance(part, str) else [part]
+        return ids
+
+    def _literal(self, text: str, first: bool) -> list[int]:
+        """Text is cut one character into each special token that it spells, so none can match."""
+        cuts = [match.start() + 1 for match in re.finditer(f"(?={self._special.pattern})", text)]
+        ids: list[int] = []
+        for start, end in pairwise([0, *cuts, len(text)]):
+            anchor = "" if first and not start else self._anchor
+            ids += self._ids(anchor + text[start:end])[bool(anchor) :]
+        return ids
+
+    @cached_property
+    def _anchor(self) -> str:
+        """A token to put before a later piece, since SentencePiece adds a space to a first one."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        return next((t.content for t in added if t.special and not (t.rstrip or t.single_word)), "")
 
     @cached_property
     def _special(self) -> re.Pattern[str]:
         names = sorted(self.special_tokens, key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
-    def _ids(self, text: str, **options: bool) -> list[int]:
+    def _ids(self, text: str) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"The text is not valid Unicode: {error}.") from error
-        return self.tokenizer(text, add_special_tokens=False, verbose=False, **options)["input_ids"]
+        options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
+        return self.tokenizer(text, **options)["input_ids"]
 
     def _render(self, messages: list[dict[str, Any]]) -> str:
         from jinja2 import TemplateError
