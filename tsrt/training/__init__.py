@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Any
 from tsrt.errors import require_extra
 
 if TYPE_CHECKING:
-    from tsrt.training.config import Lora, Settings, TrainingConfig, within
+    from tsrt.training.config import GRPOConfig, Lora, Settings, TrainingConfig, within
+    from tsrt.training.grpo import GRPO
     from tsrt.training.loop import Result, Trainer, train
     from tsrt.training.metrics import Mean
     from tsrt.training.objective import Draw, Objective, Work
+    from tsrt.training.supervised import Supervised
 
 __all__ = [
+    "GRPO",
     "Draw",
+    "GRPOConfig",
     "Lora",
     "Mean",
     "Objective",
     "Result",
     "Settings",
+    "Supervised",
     "Trainer",
     "TrainingConfig",
     "Work",
@@ -27,10 +32,12 @@ __all__ = [
 
 # Imported on first use, so that a bad configuration is refused without waiting for torch.
 _MODULES = {
-    "config": ["Lora", "Settings", "TrainingConfig", "within"],
+    "config": ["GRPOConfig", "Lora", "Settings", "TrainingConfig", "within"],
+    "grpo": ["GRPO"],
     "loop": ["Result", "Trainer", "train"],
     "metrics": ["Mean"],
     "objective": ["Draw", "Objective", "Work"],
+    "supervised": ["Supervised"],
 }
 
 

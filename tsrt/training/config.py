@@ -152,3 +152,18 @@ class TrainingConfig(Settings):
         done = (step - ramp) / (self.steps - ramp)
         decay = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
         return self.learning_rate * decay[self.schedule]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPOConfig(TrainingConfig):
+    """`batch_size` and `micro_batch_size` count prompts, each with all its rollouts."""
+
+    learning_rate: float = within(1e-6, strict=True)
+    rollouts: int = within(8, 2, 4096)
+    max_tokens: int = within(256, 1, 131_072)  # of an answer with no constraint
+    temperature: float = within(1.0, strict=True)
+    updates_per_step: int = within(1, 1)  # on the same rollouts; clipping acts from the second
+    clip: float = within(0.2, 0, 1, strict=True)
+    clip_high: float | None = within(None, strict=True)  # None: the same as clip
+    kl: float = within(0.0)  # the weight of the divergence from the untuned model
+    standardize: bool = True  # divide advantages by their group's deviation

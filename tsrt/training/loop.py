@@ -74,11 +74,11 @@ class Trainer:
 
     def __init__(self, objective: Objective, config: TrainingConfig) -> None:
         self.objective, self.config = objective, config
-        self.identity = _identity(objective, config)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)  # peft draws adapters on the CPU
             self.replica = Replica(objective, config)
         objective.start(self.replica)
+        self.identity = _identity(objective, config)
         self.parameters = self.replica.trainable()
         matrices = [p for p in self.parameters.values() if p.ndim > 1]
         vectors = [p for p in self.parameters.values() if p.ndim <= 1]
@@ -163,8 +163,8 @@ class Trainer:
                 self.replica.metrics.add(name, *(value if isinstance(value, Mean) else (value,)))
         if not (scores := self.replica.metrics.pool()):
             return {}
-        if self.objective.best_by not in scores:
-            raise InputError(f"validate() gave no {self.objective.best_by!r}, which best_by names.")
+        if (wanted := self.objective.best_by) not in scores:
+            raise InputError(f"Validation gave {', '.join(scores)}, but no {wanted} to choose by.")
         self.validation[self.steps] = scores
         if len(self.validation) == 1 or self._cost(self.steps) < self._cost(self.best_step):
             self.best_step = self.steps

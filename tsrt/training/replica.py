@@ -82,6 +82,7 @@ class Replica:
         # Accelerate's own FSDP plugin does nothing on CPUs; this is one path for both.
         mesh = init_device_mesh(self.device.type, (self.processes,))
         for module in [*blocks, root]:
+            module.register_forward_hook(_give_every_parameter_a_gradient)
             fully_shard(module, mesh=mesh, reshard_after_forward=module is not root)
         return root
 
@@ -146,6 +147,20 @@ class Replica:
         with nullcontext() if last or self.sharded else self.accelerator.no_sync(self._root):
             yield
         self.metrics.muted = False
+
+
+def _give_every_parameter_a_gradient(module: nn.Module, _: Any, output: Any) -> None:
+    """FSDP sums only the gradients that exist, and processes' batches may use different layers."""
+    gathered = [p for p in module.parameters() if p.requires_grad and not isinstance(p, DTensor)]
+
+    def fill(_: Tensor) -> None:
+        for parameter in gathered:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+
+    for result in output if isinstance(output, tuple | list) else [output]:
+        if isinstance(result, Tensor) and result.requires_grad:
+            result.register_hook(fill)
 
 
 class _Opaque:
