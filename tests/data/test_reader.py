@@ -12,6 +12,7 @@ from tsrt import InputError, InputWarning
 from tsrt.data.reader import read_panel
 
 DAYS = pd.date_range("2024-01-01", periods=60)
+LATE = pd.to_timedelta(np.repeat([0, 7], 60), unit="min")
 RNG = np.random.default_rng(0)
 MONTHS = list(pd.date_range("2000", periods=12, freq="MS").strftime("%b"))
 
@@ -38,6 +39,8 @@ def with_weather(frame):
         (crossed(city=list("abcdef")).sample(frac=0.5, random_state=0), ["city"], 6),
         (crossed().assign(item_id=np.repeat(["old", "new"], 30)), ["item_id"], 2),
         (crossed(city=["a", "b"]).assign(code=np.repeat(["A", None], 60)), ["city"], 2),
+        (crossed(city=["a", "b"]).assign(date=lambda f: f["date"] + LATE), ["city"], 2),
+        (crossed().assign(name_of_day=DAYS.day_name()), [], 1),
         (crossed(city=["a", "b"]).drop(columns="date"), ["city"], 2),
         (with_weather(crossed()).drop(columns="date"), [], 1),
     ],

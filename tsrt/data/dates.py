@@ -245,7 +245,9 @@ def _parse(cells: pd.Series, order: str, layout: str | None = None) -> pd.Dateti
             zones.append(
                 (
                     times.max(),
-                    pd.to_datetime(unread[int(times.index[times.argmax()])], format=spelling).tz,
+                    pd.to_datetime(
+                        unread[int(times.index[int(times.argmax())])], format=spelling
+                    ).tz,
                 )
             )
             if "%y" in spelling:  # strptime makes 55 the year 2055

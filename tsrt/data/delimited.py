@@ -86,7 +86,7 @@ def _separator(head: str, options: ReadOptions) -> str:
 
     for separators in present, [" "]:
         if any(separator in sample for separator in separators):
-            dialect = Detector().detect(sample, delimiters=separators)
+            dialect = Detector().detect(sample.replace("\0", ""), delimiters=separators)
             if dialect and dialect.delimiter:
                 return dialect.delimiter
     return ","

@@ -141,7 +141,7 @@ def _observed_spans(values: NDArray[Any], offsets: Codes) -> tuple[Ints, Ints]:
 
 
 def _usable_targets(roles: Roles, names: list[str], begins: Ints, ends: Ints) -> NDArray[np.bool_]:
-    """[targets, series]. Of inferred targets, those that are empty or ended long ago are skipped."""
+    """[targets, series]. Inferred targets that are empty or ended long ago are skipped."""
     table, targets = roles.table, list(roles.targets)
 
     def which(marked: NDArray[np.bool_]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tsrt.data.cells import spread
-from tsrt.data.dates import Times
+from tsrt.data.dates import Times, as_array, evenness
 from tsrt.data.names import ID_NAMES, bare, is_id_name
 from tsrt.data.parallel import in_blocks
 from tsrt.data.table import Codes, Table
@@ -41,9 +41,9 @@ def find_ids(table: Table, times: Times | None, free: Sequence[Hashable]) -> lis
     if times is None:
         return declared[:1] or [name for name in free if _comes_in_blocks(table, name)][:1]
     if not repeats(table, declared[:1], times):
-        return declared[:1]
+        return declared[:1] or [name for name in free if _is_interleaved(table, name, times)][:1]
 
-    labels = [name for name in free if is_label(table, name) or bare(name) in _THINGS]
+    labels = [name for name in free if _may_be_id(table, name)]
     labels = [name for name in labels if _groups_rows(table, name)]
     ids, left = _needed(table, labels, times)
     if left > _MANY_REPEATS * len(table):
@@ -98,7 +98,8 @@ def _needed(table: Table, candidates: list[Hashable], times: Times) -> tuple[lis
         return complete, is_id_name(name), steady, table.numbers(name) is None
 
     ids, left = candidates, repeats(table, candidates, times)
-    for name in sorted(candidates[::-1], key=promise) if len(candidates) > 1 else candidates:
+    last_first = candidates[::-1]
+    for name in sorted(last_first, key=promise) if len(candidates) > 1 else candidates:
         fewer = [other for other in ids if other != name]
         without = repeats(table, fewer, times)
         explained = without - left
@@ -107,6 +108,26 @@ def _needed(table: Table, candidates: list[Hashable], times: Times) -> tuple[lis
         ):
             ids, left = fewer, without
     return ids, left
+
+
+def _may_be_id(table: Table, name: Hashable) -> bool:
+    return bare(name) in _THINGS or is_label(table, name)
+
+
+def _is_interleaved(table: Table, name: Hashable, times: Times) -> bool:
+    """Whether a label's rows are each evenly spaced, as sensors' that never report at once are.
+
+    So are a weekday's rows, but then the whole table is evenly spaced too.
+    """
+    if not _may_be_id(table, name) or not 1 < len(table.labels(name)[1]) <= len(table) / 5:
+        return False
+    if not (is_id_name(name) or bare(name) in _THINGS) and evenness(times.distinct) >= 0.7:
+        return False
+    order = np.argsort(times.ranks)
+    codes = table.labels(name)[0][order]
+    gaps = pd.Series(as_array(times.distinct)).groupby(codes).diff().dropna()
+    takes_turns = np.mean(codes[1:] != codes[:-1]) > 0.5
+    return bool(takes_turns and np.mean(np.abs(gaps / gaps.median() - 1) < 0.15) >= 0.8)
 
 
 def _groups_rows(table: Table, name: Hashable) -> bool:
@@ -139,7 +160,7 @@ def _persistence(table: Table, name: Hashable, times: Times) -> float:
 
 def _comes_in_blocks(table: Table, name: Hashable) -> bool:
     """Whether a label's rows stand together, or take turns, as those of stacked series do."""
-    if not is_label(table, name):
+    if not _may_be_id(table, name):
         return False
     codes, values = table.labels(name)
     if not 1 < len(values) <= len(table) / 4 or codes.min() < 0:

@@ -78,7 +78,8 @@ def _from_list(items: list[Any]) -> pd.DataFrame:
     if isinstance(first, list) and len(first) <= _LONGEST_RECORD:
         if all(isinstance(cell, str) and not cell[:1].isdigit() for cell in first):
             return pd.DataFrame(items[1:], columns=first)
-        return pd.DataFrame(items, columns=name_columns([], max(map(len, items))))
+        if all(len(item) == len(first) for item in items):
+            return pd.DataFrame(items, columns=name_columns([], len(first)))
     return pd.DataFrame({"value": items})
 
 

@@ -12,6 +12,8 @@ from tsrt.data.calendars import Calendar
 from tsrt.data.tasks import Floats, Task, make_task
 from tsrt.errors import InputError
 
+MAX_RESULT_ROWS = 200_000_000
+
 
 @dataclass(frozen=True, slots=True)
 class Series:
@@ -87,6 +89,11 @@ class Panel:
                     f"{self.source}: the result has a column {name!r} of its own. Rename yours."
                 )
         anchors = np.array([series.anchor for series in self.series for _ in series.targets])
+        if len(anchors) * horizon > MAX_RESULT_ROWS:
+            raise InputError(
+                f"{len(anchors):,} series x {horizon:,} steps is over the limit of "
+                f"{MAX_RESULT_ROWS:,} rows. Forecast fewer at a time."
+            )
         times = self.calendar.times(anchors[:, None], np.arange(1, horizon + 1))
         frame = self.rows(horizon)
         frame.insert(self.ids.shape[1], self.time_column, times)

@@ -2,6 +2,7 @@
 
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 
 from tsrt.data.grid import lay_out
@@ -14,6 +15,7 @@ from tsrt.data.sources import load_table
 Source = str | PathLike[str] | pd.DataFrame
 
 
+@np.errstate(invalid="ignore")  # infinities pass through the guesses before they are reported
 def read_panel(
     source: Source,
     options: ReadOptions | None = None,

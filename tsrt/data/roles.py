@@ -86,6 +86,8 @@ def drop_timeless_rows(table: Table, times: Times) -> tuple[Table, Times]:
     """Leave out empty rows and footers. A row of values whose time is unreadable is refused."""
     if times.ranks.min() >= 0:
         return table, times
+    if times.distinct.empty:
+        raise table.error("there are no times in it. Name another.", column=times.columns[0])
     missing = times.ranks < 0
     valued = np.zeros(len(table), dtype=bool)
     for name in table.columns:

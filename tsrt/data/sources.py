@@ -165,15 +165,14 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
     frame, index = frame.set_axis(names, axis=1), frame.index
     if index.names == [None] and index.dtype.kind in "iuf":
         return frame
-    taken = set(names)
-    for level, name in reversed(list(enumerate(index.names))):
+    levels = {}
+    for level, name in enumerate(index.names):
         values = index.get_level_values(level)
         dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)
         name = name if name is not None else "timestamp" if dated else f"level_{level}"
-        if name not in taken:
-            frame.insert(0, name, values)
-            taken.add(name)
-    return frame.reset_index(drop=True)
+        if name not in names:
+            levels[name] = values
+    return pd.concat([pd.DataFrame(levels), frame.reset_index(drop=True)], axis=1)
 
 
 def _workbook(data: Content, name: str, options: ReadOptions) -> Table:

@@ -116,9 +116,8 @@ def _merge(placed: Steps, repeat: NDArray[np.bool_], stamps: Ints, roles: Roles)
         kept = "the last value" if rule == "last" else f"the {rule}"
         table.warn(f"merged {count} into others of the same step, keeping {kept}.")
     elif not len(clashes):
-        table.warn(
-            f"dropped {count} that repeated another ({table.rows(placed.positions(np.flatnonzero(repeat)))})."
-        )
+        rows = table.rows(placed.positions(np.flatnonzero(repeat)))
+        table.warn(f"dropped {count} that repeated another ({rows}).")
     elif _is_clock_change(placed, clashes, stamps):
         rule = "mean"
         rows = table.rows(placed.positions(clashes))

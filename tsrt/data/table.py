@@ -52,7 +52,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    @property
+    @cached_property
     def columns(self) -> list[Hashable]:
         return list(self.frame.columns)
 

@@ -56,9 +56,9 @@ class TimeFinder:
         for name, dates in dated.items():
             if _is_time_name(name):
                 return self._with_clock(replace(dates, columns=(name,)), self.free)
-        if (times := self._counter()) is None:
+        if (counter := self._counter()) is None:
             self._check_no_time()
-        return times
+        return counter
 
     def named(self, names: Sequence[Hashable]) -> Times:
         """The time in the columns that the user named."""
@@ -229,9 +229,10 @@ class TimeFinder:
                 and self.dates(name) is None
                 and np.isnan(_seconds_of_day(cell))
             ):
+                no_time = table.option("time", "none" if table.from_file else [])
                 raise table.error(
                     f"cannot read {listed([cell])} as a date. Give {table.option('time_format')}, "
-                    f"or number the rows with {table.option('time', 'none' if table.from_file else [])}.",
+                    f"or number the rows with {no_time}.",
                     column=name,
                 )
             if _is_time_name(name):
