@@ -50,7 +50,7 @@ struct Core {
 };
 
 template <class Method>
-void paint(const Method method, const Job& job, int64_t item, Span ys, Span xs) {
+void paint(const Method method, const Job job, int64_t item, Span ys, Span xs) {
   Arena arena = job.arena(item);
   const auto sketch = method.sketch(arena);
   const Axis rows = method.rows(sketch);
@@ -105,10 +105,10 @@ void Cpu::draw(const Method& method, const Job& job) const {
   const int height = method.canvas.height, width = method.canvas.width;
   const int workers =
       useful(threads, job.count * (int64_t{height} * width * job.channels + job.series_stride));
-  const auto sketch = [&](int64_t item) {
+  const auto sketch = [&](const Job& job, int64_t item) {
     with_simd([&]<int Lanes>() { prepare(Core<Lanes / 2>{}, Method(method), job, item); });
   };
-  const auto paint_rows = [&](int64_t item, Span ys) {
+  const auto paint_rows = [&](const Job& job, int64_t item, Span ys) {
     with_simd([&]<int Lanes>() {
       for (int x = 0; x < width; x += kTileWidth)
         paint(method, job, item, ys, {x, lesser(x + kTileWidth, width)});
@@ -118,16 +118,19 @@ void Cpu::draw(const Method& method, const Job& job) const {
   if (job.count >= 4 * workers || workers == 1) {
     // One stretch of the output a core: interleaving them halves the rate of writing.
     return on_each_thread(workers, [&](int64_t share) {
+      Job own = job;  // whose series all use the same, cached, scratch
+      own.scratch = job.arena(share).next, own.scratch_stride = 0;
       for (int64_t i = share * job.count / workers; i < (share + 1) * job.count / workers; ++i) {
-        sketch(i);
-        paint_rows(i, {0, height});
+        sketch(own, i);
+        paint_rows(own, i, {0, height});
       }
     });
   }
   const Axis bands(height, lesser(workers, height), true);
-  parallel_for(job.count, workers, sketch);
-  parallel_for(job.count * bands.size, workers,
-               [&](int64_t task) { paint_rows(task / bands.size, bands.span(task % bands.size)); });
+  parallel_for(job.count, workers, [&](int64_t item) { sketch(job, item); });
+  parallel_for(job.count * bands.size, workers, [&](int64_t task) {
+    paint_rows(job, task / bands.size, bands.span(task % bands.size));
+  });
 }
 
 template <class T>

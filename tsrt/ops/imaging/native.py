@@ -1,10 +1,12 @@
 """The C++ and CUDA kernels of csrc/imaging, as torch operators."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,6 +43,20 @@ def _launcher(device: torch.device) -> Iterator[Any]:
             yield _imaging.Cuda(device.index, torch.cuda.current_stream().cuda_stream)
 
 
+def _empty(like: Tensor, *shape: int) -> Tensor:
+    """Fresh float32 memory, aligned to a cache line.
+
+    Page faults can cost more than the drawing. NumPy asks for huge pages, and glibc hands its plain
+    blocks out again where it passes over torch's aligned ones.
+    """
+    count = math.prod(shape)
+    if not like.is_cpu or count < 2**17:
+        return like.new_empty(shape, dtype=torch.float32)
+    block = np.empty(count + 16, np.float32)
+    start = -block.ctypes.data % 64 // 4
+    return torch.from_numpy(block[start : start + count].reshape(shape))
+
+
 def _draw(
     series: Tensor,
     spectra: Tensor | None,
@@ -55,8 +71,8 @@ def _draw(
     series, count = series.double().contiguous(), series.shape[0]
     spectra = None if spectra is None else spectra.double().contiguous()
     method = getattr(_imaging, kernel)(*size, average, rescale, series.shape[-1], *settings)
-    images = series.new_empty((count, len(gain), *size), dtype=torch.float32)
-    scratch = series.new_empty(count * method.scratch_bytes(), dtype=torch.uint8)
+    scratch = _empty(series, count * method.scratch_bytes() // 4)
+    images = _empty(series, count, len(gain), *size)
     if count:
         with _launcher(series.device) as launcher:
             method.draw(

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import conv2d, interpolate, pad
 
 from tsrt.errors import InputError, whole_number
 from tsrt.ops.backends import needs_gradient, register
@@ -83,23 +83,36 @@ def _check_taps(rows: int, scales: list[float]) -> None:
 def _transform(
     series: Tensor, scales: list[float], height: int, width: int, average: bool
 ) -> Tensor:
-    across = Axis(series.shape[-1], width, average)
+    length = series.shape[-1]
+    across = Axis(length, min(length, width), average)  # enlarging is cheaper afterwards
     key = (tuple(scales), height, average)
     if exporting := torch.compiler.is_exporting():  # a traced tensor must not be cached
         bands = [torch.as_tensor(band, device=series.device) for band in _filters(*key)]
     else:
         bands = _filters_on(series.device, *key)
-    bands = [_middle(band, across.source - 1) for band in bands]  # longer lags meet only zeros
+    bands = [_middle(band, length - 1) for band in bands]  # longer lags meet only zeros
     reach = max(band.shape[-1] for band in bands) // 2
 
     def multiply(part: Tensor) -> Tensor:
         lagged = _lagged(part, across, reach)
-        return torch.cat([band @ _middle(lagged, band.shape[-1] // 2).mT for band in bands], 1)
+        return torch.cat(
+            [_product(band, _middle(lagged, band.shape[-1] // 2)) for band in bands], 1
+        )
 
     with torch.autocast(series.device.type, enabled=False):
-        if width == across.source > FFT_PAST and not exporting and len(series):
+        if width == length > FFT_PAST and not exporting and len(series):
             return _convolve(series.float(), bands, reach)
-        return in_batches(multiply, series, width * (2 * reach + 1))
+        images = in_batches(multiply, series, across.size * (2 * reach + 1))
+    if width > length:
+        return interpolate(images, width, mode="linear")
+    return images
+
+
+def _product(filters: Tensor, lagged: Tensor) -> Tensor:
+    """filters @ lagged.mT. On a CPU, long filters are quicker as oneDNN's 1 x 1 convolution."""
+    if not lagged.is_cpu or filters.shape[-1] < 512 or torch.compiler.is_exporting():
+        return filters @ lagged.mT
+    return conv2d(lagged[:, None].permute(0, 3, 1, 2), filters[..., None, None])[:, :, 0]
 
 
 def _middle(lags: Tensor, reach: int) -> Tensor:
@@ -116,7 +129,7 @@ def _lagged(series: Tensor, across: Axis, reach: int) -> Tensor:
         lagged = windows_at(padded, lower, lags)
         if across.source == across.size:
             return lagged
-        return lagged.lerp(windows_at(padded, upper, lags), constant(weight[:, None], lagged))
+        return lagged.lerp_(windows_at(padded, upper, lags), constant(weight[:, None], lagged))
     # Bins have two lengths, so two moving averages hold every shifted bin.
     first, count = across.spans()
     sums = pad(series, (reach + 1, reach + 1)).cumsum(-1)
