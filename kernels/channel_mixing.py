@@ -108,7 +108,13 @@ def _launch(
 
 
 @triton.jit
-def _place(channels, patches, HEADS: tl.constexpr, ROWS: tl.constexpr, FEW: tl.constexpr):
+def _place(
+    channels: tl.tensor,
+    patches: tl.tensor,
+    HEADS: tl.constexpr,
+    ROWS: tl.constexpr,
+    FEW: tl.constexpr,
+) -> tl.tuple:
     """This program's head, its tile's number within its bundle, and that bundle."""
     tiles = 1 if FEW else tl.cdiv(channels, ROWS)
     patches_each = tl.maximum(ROWS // channels, 1)
@@ -121,7 +127,7 @@ def _place(channels, patches, HEADS: tl.constexpr, ROWS: tl.constexpr, FEW: tl.c
 
 
 @triton.jit
-def _tokens(bundle, tile, mask, ROWS: tl.constexpr):
+def _tokens(bundle: tl.tuple, tile: tl.tensor, mask: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
     """A tile's tokens, their patches within the bundle, which exist, and which are not masked."""
     first_token, patch_count, channels, patches = bundle
     row = tile * ROWS + tl.arange(0, ROWS)
@@ -132,25 +138,42 @@ def _tokens(bundle, tile, mask, ROWS: tl.constexpr):
 
 
 @triton.jit
-def _load(rows, token, live, head, WIDTH: tl.constexpr, PADDED: tl.constexpr):
+def _load(
+    rows: tl.tuple,
+    token: tl.tensor,
+    live: tl.tensor,
+    head: tl.tensor,
+    WIDTH: tl.constexpr,
+    PADDED: tl.constexpr,
+) -> tl.tensor:
     column = tl.arange(0, PADDED)[None, :]
     at = rows[0] + token[:, None] * rows[1] + head * WIDTH + column
     return tl.load(at, live[:, None] & (column < WIDTH), 0.0)
 
 
 @triton.jit
-def _store(start, slot, exists, tile, WIDTH: tl.constexpr):
+def _store(
+    start: tl.tensor, slot: tl.tensor, exists: tl.tensor, tile: tl.tensor, WIDTH: tl.constexpr
+) -> None:
     column = tl.arange(0, tile.shape[1])[None, :]
     tl.store(start + slot[:, None] * WIDTH + column, tile, exists[:, None] & (column < WIDTH))
 
 
 @triton.jit
-def _dot(left, right, total=None):
+def _dot(left: tl.tensor, right: tl.tensor, total: tl.tensor = None) -> tl.tensor:
     return tl.dot(left.to(right.dtype), right, total, input_precision="ieee")  # never TF32
 
 
 @triton.jit
-def _scores(left, left_patch, left_live, right, right_patch, right_live, scale):
+def _scores(
+    left: tl.tensor,
+    left_patch: tl.tensor,
+    left_live: tl.tensor,
+    right: tl.tensor,
+    right_patch: tl.tensor,
+    right_live: tl.tensor,
+    scale: tl.tensor,
+) -> tl.tensor:
     """Scores in base 2, and -inf unless both tokens are live and at one patch."""
     left_patch = tl.where(left_live, left_patch, -1)
     right_patch = tl.where(right_live, right_patch, -2)
@@ -159,7 +182,9 @@ def _scores(left, left_patch, left_live, right, right_patch, right_live, scale):
 
 
 @triton.jit
-def _steps(bundle, mask, first_row, STEP: tl.constexpr):
+def _steps(
+    bundle: tl.tuple, mask: tl.tensor, first_row: tl.tensor, STEP: tl.constexpr
+) -> tl.tensor:
     """How many steps reach the bundle's last live row. A tile that starts past it takes none."""
     SCAN: tl.constexpr = 256
     ends = tl.zeros([SCAN], tl.int32)
@@ -172,20 +197,20 @@ def _steps(bundle, mask, first_row, STEP: tl.constexpr):
 
 @triton.jit(do_not_specialize=["channels", "patches"])
 def _attend(
-    inputs,
-    out,
-    log_total,
-    mask,
-    channels,
-    patches,
-    scale,
+    inputs: tl.tuple,
+    out: tl.tensor,
+    log_total: tl.tensor,
+    mask: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
     FEW: tl.constexpr,
-):
+) -> None:
     head, tile, bundle = _place(channels, patches, HEADS, ROWS, FEW)
     token, patch, exists, live = _tokens(bundle, tile, mask, ROWS)
     query = _load(inputs[0], token, live, head, WIDTH, PADDED)
@@ -210,22 +235,22 @@ def _attend(
 
 @triton.jit(do_not_specialize=["channels", "patches"])
 def _query_gradient(
-    inputs,
-    out,
-    log_totals,
-    means,
-    gradients,
-    mask,
-    channels,
-    patches,
-    scale,
+    inputs: tl.tuple,
+    out: tl.tensor,
+    log_totals: tl.tensor,
+    means: tl.tensor,
+    gradients: tl.tuple,
+    mask: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
     FEW: tl.constexpr,
-):
+) -> None:
     """The queries' gradient. With few channels the tile sees all its pairs, and does all three."""
     head, tile, bundle = _place(channels, patches, HEADS, ROWS, FEW)
     token, patch, exists, live = _tokens(bundle, tile, mask, ROWS)
@@ -258,22 +283,22 @@ def _query_gradient(
 
 @triton.jit(do_not_specialize=["channels", "patches"])
 def _key_or_value_gradient(
-    inputs,
-    log_totals,
-    means,
-    gradient,
+    inputs: tl.tuple,
+    log_totals: tl.tensor,
+    means: tl.tensor,
+    gradient: tl.tensor,
     OF_KEYS: tl.constexpr,
-    mask,
-    channels,
-    patches,
-    scale,
+    mask: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     STEP: tl.constexpr,
     FEW: tl.constexpr,
-):
+) -> None:
     """One at a time, because two accumulators would spill. Here scores are [keys, queries]."""
     head, tile, bundle = _place(channels, patches, HEADS, ROWS, FEW)
     token, patch, exists, live = _tokens(bundle, tile, mask, ROWS)

@@ -75,7 +75,7 @@ def _launch(
 @triton.jit
 def _columns(
     HEADS: tl.constexpr, WIDTH: tl.constexpr, BLOCK_HEADS: tl.constexpr, BLOCK_WIDTH: tl.constexpr
-):
+) -> tl.tuple:
     """A tile's heads, its columns of a token, and which of those exist."""
     head = tl.arange(0, BLOCK_HEADS)[:, None]
     part = tl.arange(0, BLOCK_WIDTH)[None, :]
@@ -83,7 +83,7 @@ def _columns(
 
 
 @triton.jit
-def _gated(scale, attends, sample):
+def _gated(scale: tl.tensor, attends: tl.tensor, sample: tl.tensor) -> tl.tensor:
     """With a scale of 0 the softmax is a plain mean."""
     if attends is not None:
         scale = tl.where(tl.load(attends + sample) != 0, scale, 0.0)
@@ -91,9 +91,20 @@ def _gated(scale, attends, sample):
 
 
 @triton.jit
-def _read(tokens, strides, mask, sample, start, patch, channels, patches, column, within):
+def _read(
+    tokens: tl.tensor,
+    strides: tl.tuple,
+    mask: tl.tensor,
+    sample: tl.tensor,
+    start: tl.tensor,
+    patch: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    column: tl.tensor,
+    within: tl.tensor,
+) -> tl.tuple:
     """For each channel of a step: its token's flat index, whether that is live, and its values."""
-    step = ()
+    step: tl.tuple = ()
     for index in tl.static_range(CHANNELS_A_STEP):
         channel = tl.cast(start + index, tl.int64)
         token = (sample * channels + channel) * patches + patch
@@ -105,22 +116,22 @@ def _read(tokens, strides, mask, sample, start, patch, channels, patches, column
 
 @triton.jit(do_not_specialize=["channels", "patches"])
 def _pool(
-    tokens,
-    strides,
-    query,
-    mask,
-    attends,
-    out,
-    log_total,
-    channels,
-    patches,
-    scale,
+    tokens: tl.tensor,
+    strides: tl.tuple,
+    query: tl.tensor,
+    mask: tl.tensor,
+    attends: tl.tensor,
+    out: tl.tensor,
+    log_total: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_HEADS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
     STAGES: tl.constexpr,
-):
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     sample, patch = row // patches, row % patches
     head, column, within = _columns(HEADS, WIDTH, BLOCK_HEADS, BLOCK_WIDTH)
@@ -130,12 +141,12 @@ def _pool(
     pooled = tl.zeros([BLOCK_HEADS, BLOCK_WIDTH], tl.float32)
     for start in tl.range(0, channels, CHANNELS_A_STEP, num_stages=STAGES):
         step = _read(tokens, strides, mask, sample, start, patch, channels, patches, column, within)
-        scores, old_peak = (), peak
+        scores: tl.tuple = ()
+        old_peak = peak
         for index in tl.static_range(CHANNELS_A_STEP):
             _, live, values = step[index]
-            scores += (
-                tl.where(live, tl.sum(values * direction, 1, keep_dims=True), float("-inf")),
-            )
+            score = tl.sum(values * direction, 1, keep_dims=True)
+            scores += (tl.where(live, score, float("-inf")),)
             peak = tl.maximum(peak, scores[index])
         decay = tl.exp(old_peak - peak)
         pooled, total = pooled * decay, total * decay
@@ -150,26 +161,26 @@ def _pool(
 
 @triton.jit(do_not_specialize=["rows", "channels", "patches"])
 def _differentiate(
-    tokens,
-    strides,
-    query,
-    mask,
-    attends,
-    out,
-    log_totals,
-    grads,
-    d_tokens,
-    shares,
-    rows,
-    channels,
-    patches,
-    scale,
+    tokens: tl.tensor,
+    strides: tl.tuple,
+    query: tl.tensor,
+    mask: tl.tensor,
+    attends: tl.tensor,
+    out: tl.tensor,
+    log_totals: tl.tensor,
+    grads: tl.tensor,
+    d_tokens: tl.tensor,
+    shares: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
+    patches: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_HEADS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
     STAGES: tl.constexpr,
-):
+) -> None:
     head, column, within = _columns(HEADS, WIDTH, BLOCK_HEADS, BLOCK_WIDTH)
     direction = tl.load(query + column, within, 0.0).to(tl.float32)
     d_query = tl.zeros([BLOCK_HEADS, BLOCK_WIDTH], tl.float32)

@@ -45,7 +45,14 @@ def _launch(kernel: triton.JITFunction, logits: Tensor, mask: Tensor | None, *re
 
 
 @triton.jit
-def _read(logits, size, mask, mask_strides, coldness, BLOCK: tl.constexpr):
+def _read(
+    logits: tl.tensor,
+    size: tl.tensor,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    coldness: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
     """This program's token, its columns, and their tempered logits."""
     blocks = tl.cdiv(size, BLOCK)
     token = (tl.program_id(0) // blocks).to(tl.int64)
@@ -60,8 +67,17 @@ def _read(logits, size, mask, mask_strides, coldness, BLOCK: tl.constexpr):
 
 @triton.jit(do_not_specialize=["tokens", "start"])
 def _summarise(
-    logits, tokens, size, mask, mask_strides, columns, start, coldness, out, BLOCK: tl.constexpr
-):
+    logits: tl.tensor,
+    tokens: tl.tensor,
+    size: tl.tensor,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    columns: tl.tensor,
+    start: tl.tensor,
+    coldness: tl.tensor,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     token, column, values = _read(logits, size, mask, mask_strides, coldness, BLOCK)
     chosen = column == tl.load(columns + token) - start
     peak = tl.max(values)
@@ -76,18 +92,18 @@ def _summarise(
 
 @triton.jit(do_not_specialize=["tokens", "start"])
 def _differentiate(
-    logits,
-    tokens,
-    size,
-    mask,
-    mask_strides,
-    columns,
-    start,
-    coldness,
-    terms,
-    out,
+    logits: tl.tensor,
+    tokens: tl.tensor,
+    size: tl.tensor,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    columns: tl.tensor,
+    start: tl.tensor,
+    coldness: tl.tensor,
+    terms: tl.tensor,
+    out: tl.tensor,
     BLOCK: tl.constexpr,
-):
+) -> None:
     token, column, values = _read(logits, size, mask, mask_strides, coldness, BLOCK)
     chosen = column == tl.load(columns + token) - start
     terms += token

@@ -64,7 +64,15 @@ def encode(
 
 
 @triton.jit
-def _read(series, series_strides, mask, mask_strides, time, inside, LARGEST: tl.constexpr):
+def _read(
+    series: tl.tensor,
+    series_strides: tl.tuple,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    time: tl.tensor,
+    inside: tl.tensor,
+    LARGEST: tl.constexpr,
+) -> tl.tuple:
     """This program's channel at `time`, in float64, and which of those points are observed."""
     row, time = tl.program_id(0).to(tl.int64), time.to(tl.int64)
     points = tl.load(series + row * series_strides[0] + time * series_strides[1], inside, 0.0)
@@ -77,7 +85,14 @@ def _read(series, series_strides, mask, mask_strides, time, inside, LARGEST: tl.
 
 
 @triton.jit
-def _statistics(series, series_strides, mask, mask_strides, length, LARGEST: tl.constexpr):
+def _statistics(
+    series: tl.tensor,
+    series_strides: tl.tuple,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    length: tl.tensor,
+    LARGEST: tl.constexpr,
+) -> tl.tuple:
     """The channel's largest point, its mean's offset from that, and its deviation."""
     BLOCK: tl.constexpr = 512
     highest = tl.full([BLOCK], -LARGEST, tl.float64)
@@ -111,22 +126,22 @@ def _statistics(series, series_strides, mask, mask_strides, length, LARGEST: tl.
 
 @triton.jit(do_not_specialize=["length", "patches", "window", "first_position"])
 def _encode(
-    series,
-    series_strides,
-    mask,
-    mask_strides,
-    weight,
-    mask_embedding,
-    positions,
-    tokens_out,
-    valid_out,
-    mean_out,
-    scale_out,
-    features_out,
-    length,
-    patches,
-    window,
-    first_position,
+    series: tl.tensor,
+    series_strides: tl.tuple,
+    mask: tl.tensor,
+    mask_strides: tl.tuple,
+    weight: tl.tensor,
+    mask_embedding: tl.tensor,
+    positions: tl.tensor,
+    tokens_out: tl.tensor,
+    valid_out: tl.tensor,
+    mean_out: tl.tensor,
+    scale_out: tl.tensor,
+    features_out: tl.tensor,
+    length: tl.tensor,
+    patches: tl.tensor,
+    window: tl.tensor,
+    first_position: tl.tensor,
     WIDTH: tl.constexpr,
     PATCH: tl.constexpr,
     FEATURES: tl.constexpr,
@@ -135,7 +150,7 @@ def _encode(
     BLOCK_PATCHES: tl.constexpr,
     BLOCK_FEATURES: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
-):
+) -> None:
     row, time_share, width_share = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)
     pivot, offset, deviation = _statistics(
         series, series_strides, mask, mask_strides, length, LARGEST

@@ -46,7 +46,7 @@ def score(
 
 
 @triton.jit
-def _read(table, strides, columns, inside):
+def _read(table: tl.tensor, strides: tl.tuple, columns: tl.tensor, inside: tl.tensor) -> tl.tensor:
     """Columns of this group's row."""
     group = tl.program_id(0).to(tl.int64)
     return tl.load(table + group * strides[0] + columns * strides[1], inside, 0)
@@ -54,28 +54,28 @@ def _read(table, strides, columns, inside):
 
 @triton.jit(do_not_specialize=["rollouts", "standardize"])
 def _score(
-    values,
-    value_strides,
-    target,
-    target_strides,
-    sigma,
-    sigma_strides,
-    baseline,
-    baseline_strides,
-    valid,
-    valid_strides,
-    rewards_out,
-    advantages_out,
-    informative_out,
-    rollouts,
-    steps,
+    values: tl.tensor,
+    value_strides: tl.tuple,
+    target: tl.tensor,
+    target_strides: tl.tuple,
+    sigma: tl.tensor,
+    sigma_strides: tl.tuple,
+    baseline: tl.tensor,
+    baseline_strides: tl.tuple,
+    valid: tl.tensor,
+    valid_strides: tl.tuple,
+    rewards_out: tl.tensor,
+    advantages_out: tl.tensor,
+    informative_out: tl.tensor,
+    rollouts: tl.tensor,
+    steps: tl.tensor,
     fill: tl.float64,
-    standardize,
+    standardize: tl.tensor,
     EPSILON: tl.constexpr,
     TINY: tl.constexpr,
     BLOCK_ROLLOUTS: tl.constexpr,
     BLOCK_STEPS: tl.constexpr,
-):
+) -> None:
     dtype: tl.constexpr = values.dtype.element_ty
     group = tl.program_id(0).to(tl.int64)
     rollout = tl.arange(0, BLOCK_ROLLOUTS).to(tl.int64)

@@ -64,9 +64,10 @@ def test_matches_full_logits(masked, temperature, dtype, backend, triton_device)
 
 def test_kernel_merges_blocks_of_extreme_logits(triton_device):
     hidden, head, tokens = problem((3,), 8, 4501, device=triton_device)
-    options = {"tokens": tokens, "temperature": 0.05}
+    hidden, head = ((x * 32).round() / 32 for x in (hidden, head))  # so that the logits are exact
+    options = {"tokens": tokens, "temperature": 1 / 16}
     results = with_gradients(partial(token_logprobs, **options, backend="triton"), hidden, head)
-    assert results[0].min() < -100
+    assert results[0].min() < -90
     assert_matches(results, with_gradients(partial(full_logits, **options), hidden, head))
 
 
