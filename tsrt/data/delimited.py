@@ -19,7 +19,7 @@ from tsrt.errors import InputError
 
 Content = bytes | mmap
 _HEAD_BYTES = 1 << 18
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 20  # stays in cache between Arrow's two passes
 _SAMPLE_CHARACTERS = 20_000
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -126,7 +126,7 @@ def _parse(
             pa.BufferReader(data),
             pa.csv.ReadOptions(
                 use_threads=threads,
-                block_size=_BLOCK_BYTES,
+                block_size=min(max(_BLOCK_BYTES, width << 11), 1 << 30),
                 skip_rows_after_names=start,
                 column_names=names,
             ),

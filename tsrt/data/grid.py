@@ -36,16 +36,19 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     begin = np.zeros_like(end) if grid else np.where(used, begins, lengths).min(axis=0)
     anchors = placed.calendar.shift(placed.anchors, np.where(end > 0, end - lengths, 0))
     known = [np.maximum(_observed_spans(c[None], offsets)[1][0], end) for c in grid.values()]
-    bounds = (np.stack([begin, end, *known]) + offsets[:-1]).T.tolist()
+    starts, stops, *reaches = (np.stack([begin, end, *known]) + offsets[:-1]).tolist()
 
     targets, all_series = tuple(roles.targets), []
     kept, complete = np.flatnonzero(used.any(axis=0)), list(np.all(used, axis=0))
     for i in kept.tolist():
-        start, stop, *stops = bounds[i]
-        own, history = targets, values[:, start:stop]
+        own, history = targets, values[:, starts[i] : stops[i]]
         if not complete[i]:
             own, history = tuple(compress(targets, used[:, i])), history[used[:, i]]
-        covariates = {n: grid[n][start:reach] for n, reach in zip(grid, stops, strict=True)}
+        covariates = (
+            {n: grid[n][starts[i] : r[i]] for n, r in zip(grid, reaches, strict=True)}
+            if grid
+            else {}
+        )
         all_series.append(
             Series(keys[i], names[i], own, history, covariates, placed.calendar, int(anchors[i]))
         )
