@@ -49,7 +49,8 @@ float* cached(const CachedAttention& call, int part, int64_t kv_head, int64_t sl
 void store_row(const CachedAttention& call, int64_t row) {
   const Span own = call.spans[row * kSpans + kSpans - 1];
   const int64_t slot = own.first + own.count - 1, width = call.width;
-  const float* values = call.qkv + ((row + 1) * (call.heads + 2 * call.kv_heads) - call.kv_heads) * width;
+  const float* values =
+      call.qkv + ((row + 1) * (call.heads + 2 * call.kv_heads) - call.kv_heads) * width;
   for (int64_t head = 0; head < call.kv_heads; ++head) {
     rotate(call, row, call.heads + head, call.gains ? call.gains + width : nullptr, 1,
            cached(call, 0, head, slot));
@@ -88,7 +89,8 @@ class Tile {
 
     Floats peak = Floats{} + std::numeric_limits<float>::lowest(), total{};
     float* at = scores;
-    for (int i = 0; i < run_count_; at += runs_[i++].keys * Lanes) score(runs_[i], queries, at, peak);
+    for (int i = 0; i < run_count_; at += runs_[i++].keys * Lanes)
+      score(runs_[i], queries, at, peak);
     for (int64_t key = 0; key < keys_; ++key) {
       const Floats weight = exponential<Lanes>(load<Lanes>(scores + key * Lanes) - peak);
       store(scores + key * Lanes, weight);
@@ -126,7 +128,8 @@ class Tile {
   // It writes whole blocks, past the run's end; the next run overwrites that.
   void score(const Run& run, const float* queries, float* scores, Floats& peak) const {
     const int64_t width = call_.width;
-    const float *keys = cached(call_, 0, kv_head_, run.first), *values = cached(call_, 1, kv_head_, run.first);
+    const float* keys = cached(call_, 0, kv_head_, run.first);
+    const float* values = cached(call_, 1, kv_head_, run.first);
     const auto counts = load<Lanes>(run.counts);
     for (int64_t first = 0; first < run.keys; first += kKeyBlock) {
       const float* key[kKeyBlock];
@@ -191,8 +194,8 @@ void cached_attention(const CachedAttention& call, int threads) {
   const int sharers = call.rows < 64 ? 1 : threads;
   on_each_thread(sharers, [&](int64_t thread) {
     with_simd([&]<int Lanes>() {
-      for (int64_t row = call.rows * thread / sharers; row < call.rows * (thread + 1) / sharers; ++row)
-        store_row(call, row);
+      const int64_t end = call.rows * (thread + 1) / sharers;
+      for (int64_t row = call.rows * thread / sharers; row < end; ++row) store_row(call, row);
     });
   });
 
