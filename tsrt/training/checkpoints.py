@@ -19,13 +19,14 @@ from tsrt.errors import InputError
 from tsrt.files import atomic_folder
 from tsrt.models.checkpoints import FORMAT_KEY, FORMAT_VERSION
 
-STATE = "state.json"
+CHECKPOINTS, STATE = "checkpoints", "state.json"
 FILE_BYTES = 2 << 30  # bounds the host memory that a save takes
+_NAME = re.compile(r"step-\d+")
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
     """Oldest first."""
-    found = [path for path in folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+    found = [path for path in folder.glob(f"{CHECKPOINTS}/*") if _NAME.fullmatch(path.name)]
     return sorted(found, key=lambda path: int(path.name[5:]))
 
 
@@ -33,8 +34,7 @@ def save_checkpoint(
     folder: Path, step: int, state: Mapping[str, Any], tensors: Iterable[tuple[str, Tensor]]
 ) -> None:
     """Add a checkpoint, and remove the older ones only when it is whole and on the disk."""
-    home = folder / "checkpoints"
-    older = find_checkpoints(home)
+    home, older = folder / CHECKPOINTS, find_checkpoints(folder)
     with atomic_folder(home / f"step-{step:06}") as draft:
         (draft / STATE).write_text(json.dumps({**state, FORMAT_KEY: FORMAT_VERSION}), "utf-8")
         for number, group in enumerate(_in_files(tensors)):

@@ -146,7 +146,7 @@ class GRPO(LanguageObjective):
 
     def loss(self, model: Any, batch: Rollouts) -> Tensor:
         logprobs, entropy = self._score(model, batch)
-        # Not the sampler's own figures: its rounding differs, and would pass for a change of policy.
+        # Not the sampler's figures, whose different rounding would pass for a change of policy.
         batch.old = logprobs.detach() if batch.old is None else batch.old
         losses, metrics = grpo_losses(
             logprobs, batch.old, batch.advantages, batch.reference, self.config

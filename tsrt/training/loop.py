@@ -28,6 +28,7 @@ FREE_ON_RESUME = (
     *("device", "parallelism", "micro_batch_size", "gradient_checkpointing"),
     *("save_every", "tensorboard"),
 )
+ADAPTER = "adapter"
 MOMENTS = ("exp_avg", "exp_avg_sq")
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ def train(
     path = None if folder is None else Path(folder).expanduser()
     if path is None and resume:
         raise InputError("resume needs the folder of the run.")
-    if path is not None and (path / LOG).exists() and not resume:
+    traces = (LOG, checkpoints.CHECKPOINTS, ADAPTER)
+    if path is not None and not resume and any((path / name).exists() for name in traces):
         raise InputError(f"{path} already holds a run. Resume it, or give another folder.")
     if path is not None and config.tensorboard:
         require_extra("train", "tensorboard")
@@ -202,7 +204,7 @@ class Trainer:
         if folder and replica.adapters and not replica.adapters.trained_fully:
             weights = replica.weights()
             if replica.rank == 0:
-                replica.adapters.save(folder / "adapter", weights)
+                replica.adapters.save(folder / ADAPTER, weights)
         kept_step = self.best_step if self.best else self.steps
         return Result(self.steps, kept_step, self.validation, self.history, replica.rank == 0)
 
@@ -234,7 +236,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, folder: Path) -> None:
-        if not (found := checkpoints.find_checkpoints(folder / "checkpoints")):
+        if not (found := checkpoints.find_checkpoints(folder)):
             log.info("%s has no checkpoint, so training starts at the first step.", folder)
             return
         state = checkpoints.read_state(found[-1])

@@ -65,9 +65,10 @@ def open_logs(
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            for stale in (folder / EVENTS).glob("events.out.tfevents.*"):
+            for stale in (folder / EVENTS).glob("events.out.tfevents.*.tsrt"):
                 stale.unlink()
-            events = stack.enter_context(SummaryWriter(str(folder / EVENTS), flush_secs=10))
+            writer = SummaryWriter(str(folder / EVENTS), flush_secs=10, filename_suffix=".tsrt")
+            events = stack.enter_context(writer)
 
         def plot(record: Record) -> None:
             for name, value in record.items():
