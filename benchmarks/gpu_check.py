@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).parents[1]
 TEST_PROCESSES = 8
 BUILD = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "-e", "."]
-DOCTOR = ["-c", "from tsrt.cli import main; main(['doctor'])"]
+DOCTOR = ["-m", "tsrt", "doctor"]
 HAS_GPU = ["-c", "import torch; print(torch.cuda.get_device_name())"]
 
 

@@ -80,6 +80,7 @@ def _results(devices: list["torch.device"]) -> Iterator[tuple[str, str, str, str
 
     for module in walk_packages(tsrt.ops.__path__, "tsrt.ops."):
         import_module(module.name)
+    import_module("tsrt.llm.attention")
     for check in sorted(SELF_CHECKS, key=lambda check: check.op):
         for kernel in check.kernels:
             homes = [device for device in devices if device.type == home(kernel)]

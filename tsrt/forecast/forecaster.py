@@ -1,8 +1,6 @@
 """The Forecaster: series in, quantiles out."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -10,17 +8,17 @@ import numpy as np
 import torch
 
 from tsrt.data.tasks import MAX_HORIZON, Floats, Task, make_tasks
-from tsrt.errors import InputError, InputWarning, whole_number
-from tsrt.forecast import batching, frames
+from tsrt.errors import InputError, warn, whole_number
+from tsrt.forecast import frames
 from tsrt.forecast.quantiles import QuantilePicker
 from tsrt.forecast.rolling import roll_forward
+from tsrt.models import batching
 from tsrt.models.chronos2.checkpoint import load_chronos2, save_chronos2
 from tsrt.models.chronos2.engine import Engine
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.hardware import PRECISIONS, batch_tokens, resolve_device, resolve_precision
 from tsrt.progress import progress_bar
 
-MAX_GROUP_TOKENS = 500_000
 MAX_RESULT_VALUES = 1_000_000_000
 
 
@@ -137,7 +135,7 @@ class Forecaster:
             result[places] = pick(quantiles)[is_target]
 
         with progress_bar("Forecasting", work, progress) as advance:
-            list(self._map(run, batches))
+            list(batching.run_batches(run, batches, self.device.type == "cuda"))
         return result if allow_negative else np.maximum(result, floors[:, None, None], out=result)
 
     def _context_length(self, tasks: Sequence[Task], asked: int | None) -> int:
@@ -151,7 +149,7 @@ class Forecaster:
             message = (
                 f"The history of {which} was cut to the last {limit:,} steps, the model's limit."
             )
-            warnings.warn(message, InputWarning, stacklevel=4)
+            warn(message)
         return limit
 
     def _plan(
@@ -171,22 +169,13 @@ class Forecaster:
             plan = batching.plan_batches(rows, tokens, batch_tokens(self.device), max_rows)
         batches = list(plan)
         largest = max(batches, key=lambda batch: batch.tokens)
-        if largest.tokens > MAX_GROUP_TOKENS:
+        if largest.tokens > batching.MAX_GROUP_TOKENS:
             raise InputError(
                 f"The rows forecast jointly with {tasks[largest.members[0]].name} make "
-                f"{largest.tokens:,} patches, over the limit of {MAX_GROUP_TOKENS:,}. Use fewer "
-                "targets and covariates, or a shorter context_length."
+                f"{largest.tokens:,} patches, over the limit of {batching.MAX_GROUP_TOKENS:,}. "
+                "Use fewer targets and covariates, or a shorter context_length."
             )
         return batches
-
-    def _map(
-        self, run: Callable[[batching.Batch], None], batches: list[batching.Batch]
-    ) -> Iterator[None]:
-        if self.device.type == "cpu" or len(batches) == 1:
-            yield from map(run, batches)
-            return
-        with ThreadPoolExecutor(2) as pool:  # one batch is prepared while the GPU runs another
-            yield from pool.map(run, batches)
 
 
 def _floors(tasks: Sequence[Task], context: int, horizon: int) -> Floats:

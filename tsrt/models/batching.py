@@ -1,13 +1,17 @@
 """Tasks into batches of bounded work, so that memory does not grow with their number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsrt.data.tasks import Floats, Task
 
+T = TypeVar("T")
+MAX_GROUP_TOKENS = 500_000  # rows that attend to one another cannot be split between batches
 CROSS_LEARNING_ROWS = 256  # chronos-forecasting's default batch, which is its group
 _MAX_PADDING = 8  # rows are scaled side by side before they are packed; this bounds that array
 
@@ -54,6 +58,15 @@ def plan_joint_batches(
         if count >= group_rows or index == len(rows) - 1:
             yield Batch(list(range(start, index + 1)), tokens, joint=True)
             start, count, tokens = index + 1, 0, 0
+
+
+def run_batches(run: Callable[[Batch], T], batches: list[Batch], overlap: bool) -> Iterator[T]:
+    """Each batch's result, in order. With `overlap`, one is prepared while a GPU runs another."""
+    if not overlap or len(batches) == 1:
+        yield from map(run, batches)
+        return
+    with ThreadPoolExecutor(2) as pool:
+        yield from pool.map(run, batches)
 
 
 def stack_rows(

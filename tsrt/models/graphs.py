@@ -10,6 +10,7 @@ from torch import Tensor
 
 Function = Callable[[list[Tensor]], Tensor]
 MAX_GRAPHS = 128
+MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
 _ALIGNMENT = 256
 
 

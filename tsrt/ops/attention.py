@@ -107,7 +107,7 @@ def _definition(
     order, offsets, owners, steps = segments
     q, k, v = qkv.to(torch.promote_types(qkv.dtype, torch.float32)).unbind(1)
     if rotary is not None:
-        q, k = _rotate(q, rotary), _rotate(k, rotary)
+        q, k = rotate(q, rotary), rotate(k, rotary)
 
     # Pad each segment with copies of its own last token, and mask those as keys.
     slots, ends = offsets[:-1, None] + steps, offsets[1:, None]
@@ -117,15 +117,19 @@ def _definition(
         reach, placed = bias.shape[1] // 2, positions[table]
         distance = (placed[:, None, :] - placed[:, :, None]).clamp(-reach, reach)
         mask = torch.where(mask, bias[:, distance + reach].transpose(0, 1).to(q.dtype), -torch.inf)
-    q, k, v = (x[table].transpose(1, 2) for x in (q, k, v))
-    mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
+    # index_select, and float32 on the CPU, have much the faster backward.
+    gathered = (x.index_select(0, table.flatten()).unflatten(0, table.shape) for x in (q, k, v))
+    q, k, v = (x.transpose(1, 2) for x in gathered)
+    with torch.autocast("cpu", enabled=False):
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
     ranks = torch.arange(order.shape[0], device=order.device)
     slot = torch.empty_like(order).scatter(0, order, ranks)
-    return mixed[owners[slot], slot - offsets[owners[slot]]].to(qkv.dtype)
+    places = owners[slot] * steps.shape[0] + slot - offsets[owners[slot]]
+    return mixed.flatten(0, 1).index_select(0, places).to(qkv.dtype)
 
 
-def _rotate(x: Tensor, rotary: Tensor) -> Tensor:
+def rotate(x: Tensor, rotary: Tensor) -> Tensor:
     (low, high), (cos, sin) = x.chunk(2, dim=-1), rotary[:, None].chunk(2, dim=-1)
     return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
 

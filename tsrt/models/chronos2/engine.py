@@ -9,12 +9,10 @@ from torch import Tensor
 
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import GraphRunner
+from tsrt.models.graphs import MAX_GRAPH_TOKENS, GraphRunner
 from tsrt.models.layers import pack
 from tsrt.ops.attention import TRITON_WIDTHS
 from tsrt.ops.backends import unavailable
-
-MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
 
 
 class Engine:
