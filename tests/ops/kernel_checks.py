@@ -84,6 +84,7 @@ def assert_matches(results, expected, dtype=torch.float32):
 
 def assert_compiles(function, *inputs):
     """torch.compile takes the call and its backward as one graph, with the same results."""
+    torch.compiler.reset()  # all partials share one frame, and so one limit on recompiling
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_matches(with_gradients(compiled, *inputs), with_gradients(function, *inputs))
 

@@ -126,6 +126,7 @@ def test_offsets_are_64_bit(axis, triton_device):
 def test_composes_with_torch_compile(backend, triton_device):
     values, target = normal(3, 4, device=triton_device), normal(3, seed=1, device=triton_device)
     score = partial(score_rollouts, sigma=0.5, backend=backend)
+    torch.compiler.reset()
     compiled = torch.compile(score, fullgraph=True, dynamic=True, backend="aot_eager")
     results = compiled(values.requires_grad_(), target)
     assert not results.advantages.requires_grad
