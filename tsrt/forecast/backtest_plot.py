@@ -12,7 +12,7 @@ from tsrt.plots import Chart, draw_forecast, draw_history, small_multiples
 if TYPE_CHECKING:
     from tsrt.forecast.backtest_result import Backtest
 
-SHOWN_STEPS = 150
+SHOWN_STEPS = 100
 SHOWN_WINDOWS = 24
 NAIVE, ORIGIN = "#d9822b", "#9aa0a6"
 
@@ -59,8 +59,8 @@ def _draw(chart: Chart, result: "Backtest", steps: Indices, forecasts: np.ndarra
         times = series.times(origin, origin + horizon)
         draw_forecast(axes, times, quantiles, result.quantile_levels)
         naive = last_season(values[None, :origin], result.season, horizon)[0]
-        positions = axes.lines[-1].get_xdata()  # the median's
-        style = {"linestyle": "--"} if horizon > 1 else {"linestyle": "", "marker": "_"}
-        axes.plot(positions, naive, color=NAIVE, linewidth=1, label="seasonal naive", **style)  # type: ignore[arg-type]
+        positions = np.asarray(axes.lines[-1].get_xdata())  # the median's
+        (line,) = axes.plot(positions, naive, "--" if horizon > 1 else "_", label="seasonal naive")
+        line.set(color=NAIVE, linewidth=0.8, zorder=1.5)
         if horizon > 1:
-            axes.axvline(np.asarray(positions)[0], color=ORIGIN, linewidth=0.7, linestyle=":")
+            axes.axvline(positions[0], ymax=0.9, color=ORIGIN, linewidth=0.7, linestyle=":")
