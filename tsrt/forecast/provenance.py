@@ -94,7 +94,9 @@ def _scrambled(bits: Hashes) -> Hashes:
 
 def _starts(values: Floats) -> Hashes:
     """A hash of values[:1], of values[:2], and so on."""
-    return _scrambled(_mixed(values) + np.arange(len(values), dtype=np.uint64)).cumsum()
+    placed = _mixed(values)
+    placed += np.arange(len(values), dtype=np.uint64)
+    return _scrambled(placed).cumsum()
 
 
 def _stretches(values: Floats) -> Hashes:
