@@ -192,7 +192,7 @@ def test_a_total_is_left_out_with_a_warning(tmp_path):
         (CSV.replace("01-04,", "01-04,1,", 1), "row 5: 4 cells, where the table has 3"),
         (CSV.replace("01-04,", '01-04,"', 1), "quote is never closed"),
         (CSV.replace(".", ","), "one more cell than the header"),
-        (CSV.replace("2024-01-04", "9024-01-04", 1), "between rows 41 and 5"),
+        (CSV.replace("2024-01-04", "1024-01-04", 1), "between rows 5 and 2"),
         ('[{"y": 1},\n{"y": }]', "line 2, column 7: not valid JSON"),
         ('{"y": 1}\n{"y": 2}\n{"y"', "line 3: not valid JSON"),
         (b"PAR1 and nothing more", "damaged Parquet"),

@@ -172,7 +172,8 @@ def test_jitter_is_moved_to_the_grid():
 
 
 def test_events_need_a_frequency():
-    seconds = np.sort(np.random.default_rng(0).choice(86_400 * 20, 300, replace=False))
+    seconds = np.sort(np.random.default_rng(0).choice(86_400 * 21, 300, replace=False))
+    seconds[[0, -1]] = 0, 86_400 * 21 - 1  # so that no bin is partial
     events = dated(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, unit="s"))
     with pytest.raises(InputError, match="not evenly spaced"):
         read(events)

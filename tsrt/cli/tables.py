@@ -60,17 +60,27 @@ _READING: dict[str, Any] = {
         list[str] | None, _column("--covariate", "A column that helps to forecast; repeatable.")
     ],
     "freq": Annotated[str | None, _spelling("The step: 15min, h, D, B, W, M, Q, Y...")],
-    "duplicates": Annotated[Duplicates | None, _spelling("What to do with rows of one time.")],
+    "duplicates": Annotated[
+        Duplicates | None,
+        _spelling("For rows of one time: last, mean, sum or renumber.", metavar="RULE"),
+    ],
+    "zero_gaps": Annotated[
+        bool | None, _spelling("A step with no row is 0, not missing.", "--zero-gaps")
+    ],
     "day_first": Annotated[
         bool | None, _spelling("How to read 01/02/2024.", "--day-first/--month-first")
     ],
     "time_format": Annotated[str | None, _spelling("A strptime format, such as %d.%m.%y.")],
     "decimal": Annotated[Decimal | None, _spelling("The decimal mark.")],
-    "missing": Annotated[list[str] | None, _spelling("A value that means missing; repeatable.")],
+    "missing": Annotated[
+        list[str] | None, _spelling("A value that means missing; repeatable.", metavar="VALUE")
+    ],
     "series_in": Annotated[SeriesIn | None, _spelling("rows: time runs across the table.")],
     "separator": Annotated[str | None, _spelling("One character, or tab or space.")],
     "encoding": Annotated[str | None, _spelling("Such as cp1252 or shift_jis.")],
-    "header_row": Annotated[int | None, _spelling("The row of column names; 0 if none.", min=0)],
+    "header_row": Annotated[
+        int | None, _spelling("The row of column names; 0 if none.", min=0, metavar="N")
+    ],
     "sheet": Annotated[str | None, _spelling("A workbook's sheet, by name.")],
 }
 

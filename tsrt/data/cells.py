@@ -44,6 +44,8 @@ _DATE = re.compile(
     r"|(?:0[1-9]|1[0-2])\.(?:19|20)\d\d$)",
     re.IGNORECASE,
 )
+# Agencies mark a provisional, estimated or revised figure so: 3.5*, 3.5(P), 3.5 [e], 3.5 bp.
+_FOOTNOTE = re.compile(r"(?<=\d)(?: ?\*+| ?[(\[][a-zA-Z][)\]]| [bdepru]{1,3})$")
 _SCALES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 _INFINITE = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE)
 
@@ -62,6 +64,7 @@ class Numbers:
     values: Floats
     words: tuple[str, ...] = ()  # what stood for a missing value, such as "X"
     unreadable: tuple[str, ...] = ()  # cells with digits that are no number, such as "about 5"
+    footnoted: tuple[str, ...] = ()  # cells read without their mark, such as "3.5 p"
 
 
 def plain(text: str) -> str:
@@ -123,18 +126,22 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
     values = np.full(len(cells), np.nan)
     words: list[str] = []
     unreadable: list[str] = []
+    footnoted: list[str] = []
     strangers = 0
     for code, (cell, amount) in enumerate(zip(cells, amounts, strict=True)):
         if amount and (amount[1] == unit or amount[0] == 0):
             values[code] = amount[0]
         elif plain(cell).lower() in MISSING:
             words += [plain(cell)] if plain(cell) else []
+        elif (marked := _amount(_FOOTNOTE.sub("", plain(cell)), decimal)) and marked[1] == unit:
+            values[code] = marked[0]
+            footnoted.append(plain(cell))
         else:
             strangers += counts[code]
             (unreadable if any(c.isdigit() for c in cell) else words).append(cell)
     if strangers and strangers >= units[unit]:
         return None
-    return Numbers(values[codes], tuple(words), tuple(unreadable))
+    return Numbers(values[codes], tuple(words), tuple(unreadable), tuple(footnoted))
 
 
 def cast(texts: pa.ChunkedArray, kind: pa.DataType) -> NDArray[Any]:

@@ -141,6 +141,8 @@ def _gaps(times: pd.Index) -> Floats:
 
 def _number_dates(numbers: Floats, serial: bool) -> tuple[pd.Index, str] | None:
     low, high, whole = numbers.min(), numbers.max(), bool(np.all(numbers % 1 == 0))
+    if whole and (periods := _numbered_periods(numbers)) is not None:
+        return periods
     if whole and (layout := _COMPACT.get(len(str(int(low))))) and str(int(low))[:2] > "15":
         texts = pd.Index(numbers.astype(np.int64)).astype(str)
         times = pd.to_datetime(texts, format=layout, errors="coerce")
@@ -159,6 +161,28 @@ def _number_dates(numbers: Floats, serial: bool) -> tuple[pd.Index, str] | None:
     return None
 
 
+def _numbered_periods(numbers: Floats) -> tuple[pd.Index, str] | None:
+    """Weeks written as 202452, quarters as 20244, and months beside a year's total, 202413."""
+    base = 100 if numbers.max() > 1e5 else 10
+    years, parts = np.divmod(numbers, base)
+    if years.min() < 1900 or years.max() > 2100 or parts.min() < 1:
+        return None
+    months = (years - 1970) * 12
+    if base == 10 and parts.max() == 4 and np.ptp(years):
+        return _month_starts(months + parts * 3 - 3), "year and quarter"
+    if base == 100 and parts.max() == 13 and np.ptp(years):
+        return _month_starts(months + parts - 1).where(parts < 13), "year and month"
+    if base == 100 and 13 <= parts.max() <= 53:
+        fourth = _month_starts(months) + pd.Timedelta(days=3)  # always in the first ISO week
+        return fourth + pd.to_timedelta((parts - 1) * 7 - fourth.day_of_week, "D"), "year and week"
+    return None
+
+
+def _month_starts(months: Floats) -> pd.DatetimeIndex:
+    """From months since 1970."""
+    return pd.DatetimeIndex(months.astype(np.int64).view("M8[M]").astype("M8[us]"))
+
+
 def _fractional_years(numbers: Floats) -> tuple[pd.Index, str] | None:
     """Months and quarters written as 1949.083, or as 1949.02."""
     hundredths = np.round(numbers % 1 * 100, 4)
@@ -169,7 +193,7 @@ def _fractional_years(numbers: Floats) -> tuple[pd.Index, str] | None:
         months, spelling = np.floor((numbers - 1970) * 12 + 0.1), "decimal years"
     else:
         return None
-    return (pd.DatetimeIndex(months.astype(np.int64).view("M8[M]").astype("M8[us]")), spelling)
+    return _month_starts(months), spelling
 
 
 def _split_years(cells: pd.Series) -> Floats | None:

@@ -35,6 +35,7 @@ _MONTHS_IN = {
 }
 _LENGTHS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _LENGTHS_BELOW = {"millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9}
+_BINS = {"min": 1 / 1440, "h": 1 / 24, "D": 1, "W": 7, "M": 31, "Q": 92}  # in days
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _ADVERBS = {"every hour": "hourly", "every day": "daily", "every week": "weekly"}
 
@@ -149,7 +150,10 @@ class CalendarFitter:
         table = self.table
         if table.options.duplicates == "renumber":
             return gaps.quantile(0.5)
-        example = "D" if self.clock.unit else 1
+        example: object = 1
+        if self.clock.unit:  # a step that leaves few bins empty
+            days = self.gaps.quantile(0.75) / self.clock.day
+            example = next((freq for freq, most in _BINS.items() if days <= most), "Y")
         raise table.error(
             f"the times are not evenly spaced. Choose a step, as in {table.option('freq', example)}"
             f" with {table.option('duplicates', 'mean')} or sum, or take the rows as consecutive "

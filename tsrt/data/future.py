@@ -1,6 +1,8 @@
 """A second table, of what covariates will be."""
 
-from collections.abc import Hashable
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +14,7 @@ from tsrt.data.calendars import Calendar, Ints
 from tsrt.data.ids import group_rows
 from tsrt.data.panel import Series
 from tsrt.data.roles import Roles, drop_timeless_rows
-from tsrt.data.table import Codes, Table
+from tsrt.data.table import Codes, Table, listed
 from tsrt.data.tasks import MAX_HORIZON
 from tsrt.data.time_column import TimeFinder
 from tsrt.data.values import read_columns
@@ -33,8 +35,11 @@ def add_future(
     numeric = [names[name] for name in given if roles.covariates[name].dtype != object]
     read = read_columns(future, [names[name] for name in given], numeric)
     columns = dict(zip(given, read.values(), strict=True))
+    for name in given:
+        if names[name] not in numeric:
+            columns[name] = _as_in_history(columns[name], roles.covariates[name], name, future)
     ids = future.find(roles.ids) if any(name in names for name in roles.ids) else []
-    rows_of = _rows_by_key(future, ids)
+    rows_of = _rows_by_key(future, ids, roles)
 
     ends = calendar.units(np.array([series.anchor for series in all_series]))
     extended = []
@@ -60,11 +65,38 @@ def add_future(
     return extended
 
 
-def _rows_by_key(future: Table, ids: list[Hashable]) -> dict[tuple[str, ...], Codes]:
+def _respelled(labels: list[Any], known: Iterable[Any]) -> list[str]:
+    """Labels as the history has them, where another program wrote 1 as 1.0 or True as TRUE."""
+
+    def folded(label: str) -> str:
+        label = re.sub(r"^(-?\d+)\.0$", r"\1", label.casefold())
+        return {"true": "1", "false": "0"}.get(label, label)
+
+    spellings = set(map(str, known))
+    alike = Counter(map(folded, spellings))
+    only = {folded(label): label for label in spellings if alike[folded(label)] == 1}
+    return [only.get(folded(label), label) for label in map(str, labels)]
+
+
+def _as_in_history(
+    values: NDArray[Any], history: NDArray[Any], name: Hashable, future: Table
+) -> NDArray[Any]:
+    codes, labels = pd.factorize(values)
+    known = set(pd.unique(history))
+    spelled = _respelled(list(labels), known)
+    if new := [label for label in spelled if label not in known]:
+        future.warn(f"{listed(new)} in {name!r} never came before, so the effect is unknown.")
+    return np.array([*spelled, np.nan], dtype=object)[codes]
+
+
+def _rows_by_key(future: Table, ids: list[Hashable], roles: Roles) -> dict[tuple[str, ...], Codes]:
     """Ids are compared as text, since the two tables may be of different formats."""
     groups = group_rows(future, ids)
     parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    labels = [(codes, [*values.tolist(), None]) for codes, values in map(future.labels, ids)]
+    labels = [
+        (codes, [*_respelled(values.tolist(), roles.table.labels(name)[1].tolist()), None])
+        for name, (codes, values) in zip(roles.ids, map(future.labels, ids), strict=False)
+    ]
     return {tuple(str(names[codes[rows[0]]]) for codes, names in labels): rows for rows in parts}
 
 

@@ -1,6 +1,7 @@
 """Rows to series on their grid, and the note that says what was read."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -22,7 +23,7 @@ _MOST_STEPS_A_ROW = 100
 
 def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     placed, table = place_rows(roles), roles.table
-    offsets, grid = _spread_out(placed, table)
+    offsets, grid = _spread_out(placed, roles)
     columns = [grid.pop(name) for name in roles.targets]
     values = np.stack(columns) if len(columns) > 1 else columns[0][None]
     ids = _id_frame(roles, placed.positions(placed.starts[:-1]))
@@ -52,6 +53,8 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
         all_series.append(
             Series(keys[i], names[i], own, history, covariates, placed.calendar, int(anchors[i]))
         )
+    if table.options.zero_gaps:
+        all_series = _zeros_to_the_end(all_series, (end == lengths)[kept], table)
     if future is not None:
         all_series = add_future(all_series, roles, future, horizon)
     panel = Panel(
@@ -72,8 +75,9 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     return panel
 
 
-def _spread_out(placed: Steps, table: Table) -> tuple[Codes, dict[Hashable, NDArray[Any]]]:
+def _spread_out(placed: Steps, roles: Roles) -> tuple[Codes, dict[Hashable, NDArray[Any]]]:
     """Where each series begins on the grid, and the columns with NaN at steps that have no row."""
+    table = roles.table
     if placed.steps is None:
         return placed.starts, dict(placed.columns)
     lengths, rows = placed.steps[placed.starts[1:] - 1] + 1, len(placed.steps)
@@ -90,14 +94,46 @@ def _spread_out(placed: Steps, table: Table) -> tuple[Codes, dict[Hashable, NDAr
             f"{longest}. Correct that time, or give a longer step with {table.option('freq')}. "
             f"The limits are {_MOST_STEPS_A_ROW} steps a row and {MAX_VALUES:,} values."
         )
-    table.warn(f"no row for {counted(int(size) - rows, 'step')}, taken as missing; {longest}.")
+    zeros = table.options.zero_gaps
+    taken = "0" if zeros else "missing"
+    if not zeros and table.options.duplicates == "sum":
+        taken += f" ({table.option('zero_gaps', None if table.from_file else True)} makes them 0)"
+    table.warn(f"no row for {counted(int(size) - rows, 'step')}, taken as {taken}; {longest}.")
     offsets = np.append(0, np.cumsum(lengths))
     cells = np.repeat(offsets[:-1], np.diff(placed.starts)) + placed.steps
     grid = {}
     for name, values in placed.columns.items():
-        grid[name] = np.full(offsets[-1], np.nan, dtype=values.dtype)
+        gap = 0 if zeros and name in roles.targets else np.nan
+        grid[name] = np.full(offsets[-1], gap, dtype=values.dtype)
         grid[name][cells] = values
     return offsets, grid
+
+
+def _zeros_to_the_end(
+    all_series: list[Series], closed: NDArray[np.bool_], table: Table
+) -> list[Series]:
+    """Continue with zeros, up to the table's last value, each series whose rows stop before it.
+
+    `closed` marks those whose last row has a value; a blank there means unknown, not 0.
+    """
+    calendar = all_series[0].calendar
+    units = calendar.units(np.array([series.anchor for series in all_series]))
+    behind = (units.max() - units) // calendar.stride * closed
+    if behind.sum(dtype=np.float64) * len(all_series[0].targets) > MAX_VALUES:
+        raise table.error(f"the zeros would pass {MAX_VALUES:,} values. Give a longer step.")
+    continued = list(all_series)
+    for i in np.flatnonzero(behind).tolist():
+        series, steps = all_series[i], behind[i : i + 1]
+        unknown = np.full(steps, np.nan)
+        continued[i] = replace(
+            series,
+            values=np.pad(series.values, ((0, 0), (0, behind[i]))),
+            covariates={name: np.append(c, unknown) for name, c in series.covariates.items()},
+            anchor=int(calendar.shift(np.array([series.anchor]), steps)[0]),
+        )
+    if behind.any():
+        table.warn(f"continued {np.count_nonzero(behind):,} series with 0 to the table's end.")
+    return continued
 
 
 def _note_lookalikes(keys: list[tuple[Any, ...]], table: Table) -> None:
@@ -153,14 +189,17 @@ def _usable_targets(roles: Roles, names: list[str], begins: Ints, ends: Ints) ->
         return listed(np.argwhere(marked), 3, lambda at: f"{targets[at[0]]!r} of {names[at[1]]}")
 
     empty, latest = ends == 0, ends.max(axis=0)
-    if empty.all() or (table.options.targets is not None and empty.any()):
+    named = table.options.targets is not None
+    # A new id may have rows only in a partial bin, which is left out.
+    binned = table.options.freq is not None and table.options.duplicates == "sum"
+    if empty.all() or (named and empty.any() and not binned):
         raise table.error(f"every value is missing in {which(empty)}. Fill it in or leave it out.")
-    if table.options.targets is not None:
+    if empty.any():
+        table.warn(f"skipped {which(empty)}: no values.")
+    if named:
         return ~empty
     span = latest - np.where(empty, latest, begins).min(axis=0)
     stale = ~empty & (latest - ends > np.clip(span // 5, 12, 200))
-    if empty.any():
-        table.warn(f"skipped {which(empty)}: no values.")
     if stale.any():
         table.warn(f"skipped {which(stale)}: ended long before the other targets.")
     if (early := ~empty & ~stale & (ends < latest)).any():

@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import takewhile
 from statistics import median
 
 import numpy as np
 import pandas as pd
 
 from tsrt.data.cells import Kind, kind_of
-from tsrt.data.table import Table, tidy
+from tsrt.data.table import Table, listed, tidy
 
 HEAD_ROWS = 300
 _MOST_DETAILS = 5  # rows such as "Exported,2024-01-31" that pass for data above a header
@@ -108,7 +109,29 @@ def trim_sheet(table: Table, skipped: int) -> Table:
     if footer:
         keep[footer] = False
         table.warn(f"left out totals or notes below the data ({table.rows(footer[::-1])}).")
-    return table.with_frame(frame if keep.all() else frame[keep])
+    return _fill_headings(table.with_frame(frame if keep.all() else frame[keep]))
+
+
+def _fill_headings(table: Table) -> Table:
+    """Repeat a year or an id that is written only on its first row, as merged cells are.
+
+    Such columns come first, and the next one starts over at each of their values.
+    """
+    frame = table.frame
+    headings = list(takewhile(lambda name: frame[name].count() <= len(frame) / 2, table.columns))
+    if not headings or len(headings) > frame.shape[1] - 2:
+        return table
+    inner = frame.iloc[:, len(headings)]
+    for name in headings:
+        written = frame[name].notna()
+        restarts = inner[written].value_counts().to_numpy().max(initial=0)
+        if not written.iloc[0] or restarts <= written.sum() / 2 or inner.is_unique:
+            return table
+    table.tell(f"filled the blanks in {listed(headings)} from the cell above.")
+    filled = frame.copy()
+    for name in headings:
+        filled[name] = frame[name].ffill()
+    return table.with_frame(filled)
 
 
 def _filled(row: Row) -> int:

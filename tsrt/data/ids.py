@@ -48,7 +48,9 @@ def find_ids(table: Table, times: Times | None, free: Sequence[Hashable]) -> lis
     ids, left = _needed(table, labels, times)
     if left > _MANY_REPEATS * len(table):
         numbers = [name for name in free if name not in labels and _is_roster(table, name, times)]
-        ids = _needed(table, [*labels, *numbers], times)[0] if numbers else ids
+        more, left = _needed(table, [*labels, *numbers], times) if numbers else (ids, left)
+        # Quantities in a log of orders come back every day too, but leave times repeating.
+        ids = more if left <= _MANY_REPEATS * len(table) else ids
     if len(ids) > 1 and group_rows(table, ids).max() >= len(table) / 3:
         return declared[:1]  # a log of events, whose labels single out rows and not series
     return ids or declared[:1]

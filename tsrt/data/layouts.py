@@ -11,7 +11,7 @@ import pandas as pd
 from tsrt.data.cells import Kind, kind_of
 from tsrt.data.ids import is_label
 from tsrt.data.table import Table, counted, listed
-from tsrt.data.time_column import TimeFinder, is_year_name, part_number
+from tsrt.data.time_column import TimeFinder, is_year_name, part_number, seconds_of_day
 
 _FEWEST_NUMBERED = 8
 
@@ -27,6 +27,8 @@ def one_row_a_step(table: Table) -> Table:
         return table
     if (months := _month_columns(table)) and (year := _year_column(table, months)) is not None:
         return _stack_months(table, year, months)
+    if (clocks := _clock_columns(table)) and (stacked := _stack_days(table, clocks)):
+        return stacked
     if steps := _step_columns(table):
         return _stack_steps(table, steps)
     return table if options.time is not None or options.ids is not None else _name_parts(table)
@@ -100,6 +102,36 @@ def _stack_months(table: Table, year: Hashable, months: dict[Hashable, int]) -> 
     rest = f"; left out {listed(unused)}" if unused else ""
     table.tell(f"read one row a year, with {len(months)} columns for its parts{rest}.")
     return replace(table, frame=stacked, options=replace(table.options, time=["year", "month"]))
+
+
+def _clock_columns(table: Table) -> dict[Hashable, str]:
+    """The columns 00:30, 01:00... of a meter's export. A last 00:00 is the day's end."""
+    clocks = {
+        name: str(name)
+        for name in table.columns
+        if ":" in str(name) and not np.isnan(seconds_of_day(str(name)))
+    }
+    if len(clocks) < _FEWEST_NUMBERED:
+        return {}
+    last = list(clocks)[-1]
+    return clocks | {last: "24:00"} if seconds_of_day(clocks[last]) == 0 else clocks
+
+
+def _stack_days(table: Table, clocks: dict[Hashable, str]) -> Table | None:
+    if (days := TimeFinder(table, list(clocks)).find()) is None:
+        return None
+    if not isinstance(days.distinct, pd.DatetimeIndex) or not days.distinct.is_normalized:
+        return None
+    others = [name for name in table.columns if name not in (*clocks, *days.columns)]
+    labels = [name for name in others if is_label(table, name)]
+    stacked = _stack(table, [*labels, *days.columns], list(clocks))
+    stacked["time of day"] = np.tile(list(clocks.values()), len(table))
+    table.tell(
+        f"read one row a day, with {len(clocks)} columns for its times; "
+        f"{table.option('series_in', 'columns')} makes each a target."
+    )
+    options = replace(table.options, time=[*days.columns, "time of day"])
+    return replace(table, frame=stacked, options=options)
 
 
 def _step_columns(table: Table) -> dict[Hashable, object]:

@@ -22,6 +22,7 @@ class ReadOptions:
     covariates: Names | None = ()  # None: every column that has no other role
     freq: str | None = None
     duplicates: Duplicates | None = None
+    zero_gaps: bool = False  # a step with no row is 0, as a day with no sale is
     day_first: bool | None = None
     time_format: str | None = None
     decimal: Decimal | None = None

@@ -41,6 +41,8 @@ _ENCODINGS = [
     "cp949",
     "gb18030",
 ]
+# Without this the detector takes a lone °C for a Korean syllable.
+_NOT_WESTERN = re.compile(rb"[\x00\x81-\x83]|[\x80-\xff]{2}")
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d-]|\[\s*(null|NaN))')
 
@@ -105,7 +107,8 @@ def as_utf8(data: Content, name: str, encoding: str | None = None) -> Content:
 
         from charset_normalizer import from_bytes
 
-        if (best := from_bytes(data[:], cp_isolation=_ENCODINGS).best()) is None:
+        likely = _ENCODINGS if _NOT_WESTERN.search(data) else ["cp1252"]
+        if (best := from_bytes(data[:], cp_isolation=likely).best()) is None:
             raise InputError(
                 f"{name} is not text, Parquet, Excel or .npy. Save it as one of them, "
                 "or give --encoding."
@@ -139,6 +142,8 @@ def _read_stream(stream: Any, too_large: InputError) -> bytes:
 def _from_bytes(data: Content, name: str, options: ReadOptions) -> Table:
     if data[:8].startswith(_WORKBOOK):
         return _workbook(data, name, options)
+    if re.match(rb"(?i)\s*<(!doctype|html|table|\?xml)", data[:100]):
+        raise InputError(f"{name} is HTML or XML. Open it in a spreadsheet and save it as CSV.")
     if data[:8].startswith(b"\x93NUMPY"):
         return _array(data, name, options)
     if data[:8].startswith(b"PAR1"):
@@ -164,7 +169,9 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
         names = name_columns(names, len(names))
     frame, index = frame.set_axis(names, axis=1), frame.index
     if index.names == [None] and index.dtype.kind in "iuf":
-        return frame
+        if not _counts_years(index):
+            return frame
+        index = index.rename("index")
     levels = {}
     for level, name in enumerate(index.names):
         values = index.get_level_values(level)
@@ -173,6 +180,11 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
         if name not in names:
             levels[name] = values
     return pd.concat([pd.DataFrame(levels), frame.reset_index(drop=True)], axis=1)
+
+
+def _counts_years(index: pd.Index) -> bool:
+    within = 1 < len(index) < 700 and index.isin(range(1500, 2200)).all()
+    return bool(within and abs(np.diff(index.to_numpy(float)).mean()) == 1)
 
 
 def _workbook(data: Content, name: str, options: ReadOptions) -> Table:

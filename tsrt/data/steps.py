@@ -51,6 +51,10 @@ def place_rows(roles: Roles) -> Steps:
     fitter = CalendarFitter(times.distinct, neighbours, table)
     calendar = fitter.fit() if roles.times else Even(Clock(), "numbered from 0", 1, 1)
     columns = roles.targets | roles.covariates
+    if table.options.freq is None:
+        _check_last_time(times, roles)
+    elif table.options.duplicates == "sum":
+        columns |= _without_partial_bins(calendar, fitter.stamps, times, roles)
     columns = {
         name: values if rows is None else gather(values, rows) for name, values in columns.items()
     }
@@ -101,6 +105,47 @@ def _neighbours(first: Codes, last: Codes, continues: NDArray[np.bool_], count: 
         np.append(before + 1, first[1:][continues]),
         np.append(within[before], np.ones(np.count_nonzero(continues), dtype=np.int64)),
     )
+
+
+def _check_last_time(times: Times, roles: Roles) -> None:
+    """One mistyped year would put the forecast there, with nothing but a gap to go on."""
+    if len(times.distinct) < 20 or roles.table.options.duplicates == "renumber":
+        return
+    first, before, last = times.distinct[[0, -2, -1]]
+    if last - before > before - first:
+        table = roles.table
+        raise table.error(
+            f"{last} lies far past the other times, which end at {before}. Correct it, or keep it "
+            f"by giving {table.option('freq')}.",
+            int(np.argmax(times.ranks)),
+            times.columns[0],
+        )
+
+
+def _without_partial_bins(
+    calendar: Calendar, bins: Ints, times: Times, roles: Roles
+) -> dict[Hashable, NDArray[Any]]:
+    """The targets, missing in a first or last bin that the table covers less than the others.
+
+    The sum of three days of a month would look like a collapse. `bins` has each time's bin.
+    """
+    stamps = calendar.clock.stamps(times.distinct)
+    spans = pd.Series(stamps).groupby(bins).agg(["min", "max"])
+    if len(spans) < 3 or len(spans) == len(stamps):
+        return {}
+    starts = spans.index.to_numpy()
+    stops = calendar.shift(starts, np.ones_like(starts))
+    partial = []
+    for end, idle in (0, spans["min"].to_numpy() - starts), (-1, stops - spans["max"].to_numpy()):
+        usual = np.quantile(idle[1:-1], 0.95, method="higher")
+        if idle[end] > usual + (stops[end] - starts[end]) / 50:
+            partial.append(starts[end])
+    if not partial:
+        return {}
+    names = listed(calendar.clock.times(np.array(partial)).astype(str), spell=str)
+    roles.table.warn(f"left out the sums for {names}, which the rows cover only in part.")
+    dropped = np.isin(bins, partial)[times.ranks]
+    return {name: np.where(dropped, np.nan, values) for name, values in roles.targets.items()}
 
 
 def _merge(placed: Steps, repeat: NDArray[np.bool_], stamps: Ints, roles: Roles) -> Steps:
@@ -157,6 +202,7 @@ def _is_clock_change(placed: Steps, clashes: Codes, stamps: Ints) -> bool:
 
 def _refusal(placed: Steps, clashes: Codes, stamps: Ints, roles: Roles) -> ValueError:
     table = roles.table
+    clashes = clashes[np.append(True, np.diff(clashes) > 1)]  # one pair for each time
     times = placed.calendar.clock.times(stamps[clashes[:6]]).astype(str)
     pairs = [
         f"{time} ({table.rows(np.sort(placed.positions([clash - 1, clash])))})"

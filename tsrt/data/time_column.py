@@ -17,11 +17,25 @@ from tsrt.data.tasks import Floats
 _DATE_WORDS = {"date", "datetime", "timestamp", "ds", "datum", "fecha", "日期", "日付", "дата"}
 _TIME_WORDS = _DATE_WORDS | {"time", "dt", "ts", "t", "epoch", "unix", "period", "zeit", "时间"}
 _STEP_NAMES = {"step", "timestep", "timeidx", "day", "week", "month", "quarter", "hour", "seconds"}
+_STEP_NAMES |= {"millis", "elapsed", "yearweek"}
+_YEAR_NAMES = {
+    "year",
+    "yr",
+    "yyyy",
+    "jahr",
+    "año",
+    "ano",
+    "anno",
+    "année",
+    "年",
+    "fy",
+    "fiscalyear",
+}
 _SURE_NAMES = _DATE_WORDS | {"time", "step", "timestep", "timeidx"}
 _ROW_NAME = re.compile(r"index|idx|unnamed0|column1|level0|rownames|row|no|n|i|id|obs|instant")
 # Each part of a date: its names, and its range.
 _PARTS = {
-    "year": ({"year", "yr", "yyyy", "jahr", "año", "ano", "anno", "année", "年"}, 1, 9999),
+    "year": (_YEAR_NAMES, 1, 9999),
     "quarter": ({"quarter", "qtr", "q", "quartal", "trimestre", "period"}, 1, 4),
     "month": ({"month", "mo", "mon", "mnth", "mm", "monat", "mes", "mois", "月", "period"}, 1, 12),
     "week": ({"week", "wk", "weekofyear", "isoweek", "kw"}, 1, 53),
@@ -172,7 +186,8 @@ class TimeFinder:
         if (numbers := self.table.numbers(name)) is not None:
             return numbers.values
         codes, labels = self.table.labels(name)
-        return np.array([*(part_number(str(label)) or np.nan for label in labels), np.nan])[codes]
+        read = _fiscal_year if is_year_name(name) else part_number
+        return np.array([*(read(str(label)) or np.nan for label in labels), np.nan])[codes]
 
     def _from_parts(self, names: Sequence[Hashable]) -> Times:
         parts = self._parts_among(names)
@@ -184,7 +199,14 @@ class TimeFinder:
             return Times.of(pd.Index(value["year"]), columns=columns[:1], doubtful=short)
         month = value["quarter"] * 3 - 2 if "quarter" in value else value.get("month", 1)
         day = 4 if "week" in value else value.get("day", 1)  # 4 January is in the first ISO week
-        frame = pd.DataFrame({"year": value["year"], "month": month, "day": day})
+        year = value["year"]
+        if used[1:] == ["month"] and (first := _first_month(year, value["month"])) > 1:
+            year = year + (month < first)
+            self.table.warn(
+                f"the years begin in {MONTHS[first - 1].title()}, and each was taken to begin in "
+                "the year that names it. If it ends there, every date is a year late."
+            )
+        frame = pd.DataFrame({"year": year, "month": month, "day": day})
         times = pd.DatetimeIndex(pd.to_datetime(frame, errors="coerce"))
         if "week" in value:
             times += pd.to_timedelta((value["week"] - 1) * 7 - times.day_of_week, unit="D")
@@ -205,9 +227,12 @@ class TimeFinder:
         texts = [name for name in others if self._has_date_text(name) and not self.dates(name)]
         for name in sorted(texts, key=lambda name: not _is_time_name(name)):
             codes, labels = self.table.labels(name)
-            seconds = np.array([*(_seconds_of_day(str(label)) for label in labels), np.nan])[codes]
+            seconds = np.array([*(seconds_of_day(str(label)) for label in labels), np.nan])[codes]
             if clock is None and np.mean(np.isnan(seconds)) < 0.5:
                 clock = [name], seconds
+        for name in others:
+            if clock is None and (military := self._military_time(name)) is not None:
+                clock = [name], military
         if clock is None and "hour" in parts:
             used = [parts[part] for part in ("hour", "minute") if part in parts]
             scaled = [values * size for (_, values), size in zip(used, (3600, 60), strict=False)]
@@ -216,6 +241,15 @@ class TimeFinder:
             return times
         moments = times.values + pd.to_timedelta(np.round(clock[1] * 1e6), unit="us")
         return Times.of(moments, spelling=times.spelling, columns=(*times.columns, *clock[0]))
+
+    def _military_time(self, name: Hashable) -> Floats | None:
+        """The seconds of the day in a column that writes 13:30 as 1330."""
+        named = bare(name) in ("time", "hhmm", "hrmn", "hour")
+        if not named or (numbers := self.table.numbers(name)) is None:
+            return None
+        hours, minutes = np.divmod(numbers.values, 100)
+        fits = 12 <= np.fmax.reduce(hours) <= 24 and np.fmax.reduce(minutes) < 60
+        return hours * 3600 + minutes * 60 if fits else None
 
     def _check_no_time(self) -> None:
         """Numbering the rows would be wrong if a column that could not be read orders them."""
@@ -227,7 +261,7 @@ class TimeFinder:
             if (
                 self._has_date_text(name)
                 and self.dates(name) is None
-                and np.isnan(_seconds_of_day(cell))
+                and np.isnan(seconds_of_day(cell))
             ):
                 no_time = table.option("time", "none" if table.from_file else [])
                 raise table.error(
@@ -269,7 +303,24 @@ def part_number(label: str) -> int | None:
 
 
 def is_year_name(name: Hashable) -> bool:
-    return bare(name) in _PARTS["year"][0]
+    return bare(name) in _YEAR_NAMES
+
+
+def _fiscal_year(label: str) -> int | None:
+    match = re.fullmatch(r"(?i)[FC]Y ?(\d{4})", plain(label))
+    return int(match[1]) if match else None
+
+
+def _first_month(years: Floats, months: Floats) -> int:
+    """The month with which the year's number changes, from row to row: 4 in many fiscal years."""
+    for order in 1, -1:
+        year, month = years[::order], months[::order]
+        follows, change = np.diff(month) % 12 == 1, np.diff(year)
+        firsts = np.unique(month[1:][follows & (change == 1)])
+        january = change[follows & (month[1:] == 1)]
+        if len(firsts) == 1 and np.any(january == 0) and not np.any(january == 1):
+            return int(firsts[0])
+    return 1
 
 
 def _is_time_name(name: Hashable) -> bool:
@@ -294,7 +345,7 @@ def _refines(fine: Times, coarse: Times) -> bool:
     return bool(pd.Series(coarse.ranks).groupby(fine.ranks).nunique().max() == 1)
 
 
-def _seconds_of_day(text: str) -> float:
+def seconds_of_day(text: str) -> float:
     match = re.fullmatch(
         r"(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? ?([ap]m)?", plain(text).lower()
     )

@@ -57,6 +57,8 @@ def _read_numbers(table: Table, name: Hashable) -> tuple[Floats, list[str]]:
             int(np.argmax(codes == code)),
             name,
         )
+    if numbers.footnoted:
+        table.warn(f"ignored the footnote marks in {name!r}: {listed(numbers.footnoted, 3)}.")
     values, marks = numbers.values, list(numbers.words)
     sentinels = _sentinels(values) if declared is None else pd.to_numeric(list(declared), "coerce")
     if len(sentinels) and (found := np.isin(values, sentinels)).any():

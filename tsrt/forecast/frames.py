@@ -12,7 +12,15 @@ if TYPE_CHECKING:
 
     from tsrt.forecast.forecaster import Forecaster
 
-_READING = ("duplicates", "day_first", "time_format", "decimal", "missing", "series_in")
+_READING = (
+    "duplicates",
+    "zero_gaps",
+    "day_first",
+    "time_format",
+    "decimal",
+    "missing",
+    "series_in",
+)
 
 
 def predict_df(
@@ -42,8 +50,9 @@ def predict_df(
             If inferred, it is every numeric column that is not in `future_df`.
         validate_inputs: accepted and ignored; checking is cheap, so it is always done.
         freq: the step, such as "h" or "W", where it cannot be inferred.
-        options: `covariates` (columns to use, in place of all), `duplicates`, `day_first`,
-            `time_format`, `decimal`, `missing` and `series_in`, and those of `predict_tasks`.
+        options: `covariates` (columns to use, in place of all), `duplicates`, `zero_gaps`,
+            `day_first`, `time_format`, `decimal`, `missing` and `series_in`, and those of
+            `predict_tasks`.
     """
     from tsrt.data.reader import read_panel
     from tsrt.data.sources import as_frame
@@ -71,7 +80,7 @@ def predict_df(
     ahead = None if future_df is None else as_frame(future_df, "future_df")
     panel = read_panel(df, reading, ahead, horizon)
     levels = with_median(quantile_levels)
-    frame = panel.future_rows(horizon, value_columns(quantile_levels))
+    frame = panel.future_rows(horizon, value_columns(levels[:-1]))
     forecast = self.predict_tasks(
         panel.tasks(horizon),
         horizon,
@@ -81,7 +90,7 @@ def predict_df(
         cross_learning=cross_learning,
         **options,
     )
-    return add_forecast(frame, forecast, quantile_levels)
+    return add_forecast(frame, forecast, levels[:-1])
 
 
 def with_median(quantile_levels: Sequence[float]) -> list[float]:
