@@ -41,7 +41,7 @@ def report_and_wait():
 
 
 def run_tsrt(model, tokenizer, options):
-    from tsrt.training import GRPO, GRPOConfig, Lora, Trainer
+    from tsrt.training import GRPO, GRPOConfig, Trainer
 
     examples = [{"prompt": tokenizer(prompt_text(tokenizer))["input_ids"]}]
     model.generation_config.eos_token_id = tokenizer.eos_token = None  # no early stops
@@ -53,7 +53,6 @@ def run_tsrt(model, tokenizer, options):
         device="cpu",
         precision="float32" if "float32" in options else "bfloat16",
         gradient_checkpointing="checkpointing" in options,
-        lora=Lora() if "LoRA" in options else None,
     )
     trainer = Trainer(GRPO(model, tokenizer, examples, reward), config)
     while True:
@@ -63,7 +62,6 @@ def run_tsrt(model, tokenizer, options):
 
 def run_trl(model, tokenizer, options):
     import datasets
-    import peft
     import trl
 
     class Pause(transformers.TrainerCallback):
@@ -85,7 +83,6 @@ def run_trl(model, tokenizer, options):
             save_strategy="no",
             disable_tqdm=True,
         )
-        lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
         trl.GRPOTrainer(
             model,
             lambda completion_ids, **_: list(map(score, completion_ids)),
@@ -93,15 +90,17 @@ def run_trl(model, tokenizer, options):
             datasets.Dataset.from_dict({"prompt": [prompt_text(tokenizer)] * 1000}),
             processing_class=tokenizer,
             callbacks=[Pause()],
-            peft_config=lora if "LoRA" in options else None,
         ).train()
 
 
 if __name__ == "__main__":
     library, *options = sys.argv[1].split(", ")
     dtype = torch.bfloat16 if "bfloat16 weights" in options else torch.float32
+    attention = "eager" if "eager attention" in options else "sdpa"
     {"tsrt": run_tsrt, "TRL": run_trl}[library](
-        transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype),
+        transformers.AutoModelForCausalLM.from_pretrained(
+            MODEL, dtype=dtype, attn_implementation=attention
+        ),
         transformers.AutoTokenizer.from_pretrained(MODEL),
         set(options),
     )

@@ -27,9 +27,9 @@ ON_CPU = {
     "bfloat16": [
         *("tsrt", "tsrt, checkpointing"),
         *("TRL", "TRL, checkpointing", "TRL, bfloat16 weights"),
+        "TRL, bfloat16 weights, eager attention",
     ],
     "float32": ["tsrt, float32", "TRL, float32"],
-    "LoRA": ["tsrt, LoRA", "TRL, LoRA"],
 }
 
 
@@ -44,7 +44,7 @@ def test_on_cpu(measure, benchmark, capsys, case, name):
 
         def step():
             print(file=worker.stdin, flush=True)
-            return next(peaks)
+            return next(peaks, 0) or pytest.fail(f"it exited with {worker.wait()}; out of memory?")
 
         next(peaks)
         title = f"GRPO step, SmolLM2-135M, {case}, 1 x {SHAPE}, on cpu"

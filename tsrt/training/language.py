@@ -148,7 +148,7 @@ def _find_language_model(model: nn.Module) -> str:
                 "Give the plain model, and set lora in the configuration. To go on from a peft "
                 "model, call its merge_and_unload() first."
             )
-        if hasattr(module, "generation_config") and not module.config.is_encoder_decoder:  # type: ignore[union-attr]
+        if hasattr(module, "generation_config") and not module.config.is_encoder_decoder:
             return name
     raise InputError(
         f"model must be, or hold, a transformers causal language model; {type(model).__name__} "

@@ -84,8 +84,9 @@ class Trainer:
         self.parameters = self.replica.trainable()
         matrices = [p for p in self.parameters.values() if p.ndim > 1]
         vectors = [p for p in self.parameters.values() if p.ndim <= 1]
+        groups: list[Any] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
         self.optimizer = torch.optim.AdamW(
-            [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}],
+            groups,
             betas=(config.beta1, config.beta2),
             weight_decay=config.weight_decay,
             fused=True,
