@@ -10,7 +10,6 @@ import torch
 import tsrt
 from tests.embed import moments
 from tests.random_models import random_chronos2
-from tsrt.data.cases import read_cases
 from tsrt.models.moment.checkpoint import save_moment
 from tsrt.models.moment.config import BASE
 
@@ -105,6 +104,8 @@ def test_chronos(measure, tmp_path, shape, contender):
 @pytest.mark.parametrize("name", ["BasicMotions", "GunPoint", "ItalyPowerDemand"])
 def test_nearest_neighbour(measure, data_folder, name, contender):
     """The test split's 1-NN error rate on amazon/chronos-2's embeddings, and on the raw values."""
+    from tsrt.data.cases import read_cases  # its libraries are absent in the GPU check
+
     train, test = (read_cases(data_folder / "ts" / f"{name}_{x}.ts") for x in ("TRAIN", "TEST"))
     ours = tsrt.Encoder.from_pretrained("amazon/chronos-2", "cpu", contender.split()[1])
     X = np.stack(train.series + test.series)

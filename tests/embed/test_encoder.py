@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tsrt
 from tests.embed.moments import random_moment, t5_encoder, t5_patches, walks
@@ -47,13 +45,11 @@ def close(found, expected):
     np.testing.assert_allclose(found, expected, atol=3e-5, rtol=0)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
-@given(
-    lengths=st.lists(st.integers(1, 1300), min_size=1, max_size=3),
-    gap=st.integers(0, 700),
-    seed=st.integers(0, 99),
-)
-def test_moment_matches_t5_at_any_length_and_with_gaps(moment, t5, lengths, gap, seed):
+@pytest.mark.parametrize("seed", range(25))
+def test_moment_matches_t5_at_any_length_and_with_gaps(moment, t5, seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(1, [12, 130, 1300][seed % 3], rng.integers(1, 4), endpoint=True)
+    gap = rng.integers(700) * (seed % 2)
     channels = [walks(length, seed=seed + i) for i, length in enumerate(lengths)]
     for channel in channels:
         channel[1 + seed : 1 + seed + gap] = channel[5::11] = np.nan

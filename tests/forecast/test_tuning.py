@@ -58,7 +58,10 @@ def tuned(base, tmp_path_factory):
 @pytest.mark.parametrize("method", ["lora", "full"])
 def test_tuning_learns_and_saves_what_it_kept(tiny_chronos, tmp_path, device, method, precision):
     base = tsrt.Forecaster.from_pretrained(tiny_chronos, device, precision)
-    result = tune(base, loads(), method=method, out=tmp_path, steps=12)
+    frame = loads()  # as arrays, since the GPU check has no libraries for reading tables
+    past = {name: frame[name].to_numpy() for name in ("heat", "shift")}
+    data = {"target": frame["load"], "past_covariates": past, "future_covariates": {"shift": None}}
+    result = fine_tune(base, data, HORIZON, method=method, out=tmp_path, **QUICK | {"steps": 12})
     assert result.improved
     assert result.validation_loss[result.kept_step] == min(result.validation_loss.values())
     loaded = tsrt.Forecaster.from_pretrained(tmp_path, device, precision)
@@ -68,8 +71,7 @@ def test_tuning_learns_and_saves_what_it_kept(tiny_chronos, tmp_path, device, me
     assert "blocks.0.group.attention.qkv.parts.0.weight" in moved
     assert ("blocks.0.up.parts.0.weight" in moved) == (method == "full")
     before, after = (
-        tsrt.backtest(model, loads(), HORIZON, start=result.holdout_start, **COLUMNS)
-        for model in (base, loaded)
+        tsrt.backtest(model, data, HORIZON, start=result.holdout_start) for model in (base, loaded)
     )
     assert after.overall["WQL"].iloc[0] < 0.9 * before.overall["WQL"].iloc[0]
 

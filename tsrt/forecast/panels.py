@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from tsrt.data.calendars import Clock, Even
 from tsrt.data.options import ReadOptions, as_names
 from tsrt.data.panel import Panel, Series
-from tsrt.data.reader import read_panel
 from tsrt.data.tasks import as_floats, make_tasks
 from tsrt.errors import InputError
 
@@ -46,6 +45,8 @@ def as_panel(data: Any, known_covariates: Any, reading: Mapping[str, Any]) -> tu
 
 def read_with_known(source: Any, options: ReadOptions, known: Sequence[Hashable]) -> Panel:
     """Read a table in which the columns `known` are covariates too."""
+    from tsrt.data.reader import read_panel  # arrays need none of the readers' libraries
+
     if options.covariates is not None:
         options = replace(options, covariates=list(dict.fromkeys([*options.covariates, *known])))
     return read_panel(source, options)

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 
 import tsrt
 from tests.ops.imaging.oracles import assert_close, walk
 
 
 def plotted(x, size=224, thickness=3):
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # absent in the GPU check
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(size / 72, size / 72), dpi=72)
     inset = thickness / 2 / size
     axes = figure.add_axes((inset, inset, 1 - 2 * inset, 1 - 2 * inset), frameon=False)
