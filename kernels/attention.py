@@ -132,5 +132,6 @@ def launch(
             PRECISION="ieee" if exact else "tf32",
             num_warps=4 if width <= 64 else 8,
             num_stages=2,
+            maxnreg=255,  # left to itself, ptxas spills a little to fit another program
         )
     return out
