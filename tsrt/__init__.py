@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tsrt.embed.encoder import Encoder
     from tsrt.forecast.backtesting import backtest
     from tsrt.forecast.forecaster import Forecaster
+    from tsrt.forecast.tuning import fine_tune
     from tsrt.ops.imaging import to_image
 
 # In the checkout this folder hides the installed one, which holds the compiled modules.
@@ -22,6 +23,7 @@ __all__ = [
     "InputError",
     "InputWarning",
     "backtest",
+    "fine_tune",
     "llm",
     "ops",
     "to_image",
@@ -33,6 +35,7 @@ _HOMES = {
     "Encoder": "tsrt.embed.encoder",
     "Forecaster": "tsrt.forecast.forecaster",
     "backtest": "tsrt.forecast.backtesting",
+    "fine_tune": "tsrt.forecast.tuning",
     "to_image": "tsrt.ops.imaging",
 }
 

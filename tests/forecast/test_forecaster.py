@@ -117,6 +117,7 @@ def test_known_covariates_reach_later_passes(forecaster):
         ([np.append(X, [np.nan] * 9)], {"context_length": 9}, "missing values in its last 9 steps"),
         ([], {}, "series is empty"),
         (X, {}, r"pass \[values\]"),
+        (X[:, None], {}, r"pass series\.T"),
         ("data.csv", {}, "must be a list"),
         (pd.DataFrame({"a": X}), {}, "predict_df"),
         ([["a", "b"]], {}, "series 0 is not an array of real numbers"),

@@ -78,6 +78,11 @@ def make_tasks(series: Any, horizon: int) -> tuple[list[Task], bool]:
     """Check what `predict` was given. Also says whether its targets have a variates axis."""
     if hasattr(series, "columns"):
         raise InputError("predict takes arrays or dicts. For a data frame, call predict_df.")
+    if getattr(series, "ndim", 0) == 2 and series.shape[1] == 1 < series.shape[0]:
+        raise InputError(
+            f"series has shape {tuple(series.shape)}, which is {series.shape[0]:,} series of one "
+            "step each. Time is the last axis: pass series.T."
+        )
     if getattr(series, "ndim", 0):
         series = list(series.detach().cpu() if hasattr(series, "detach") else series)
     if isinstance(series, str | bytes) or not isinstance(series, Sequence):
