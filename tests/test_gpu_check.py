@@ -8,9 +8,14 @@ from pathlib import Path
 ABSENT = "PIL charset_normalizer clevercsv hypothesis matplotlib pyarrow python_calamine scipy"
 COLLECT = """
 import sys
-sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import pytest
-pytest.main(["tests", "benchmarks", "-m", "gpu", "--co", "-q", "-p", "no:hypothesispytest"])
+
+class Hide:
+    def pytest_configure(self):
+        sys.modules.update(dict.fromkeys(sys.argv[1:]))
+
+arguments = "tests benchmarks -m gpu --co -q -p no:hypothesispytest"
+pytest.main(arguments.split(), plugins=[Hide()])
 """
 
 
