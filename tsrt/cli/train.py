@@ -1,5 +1,6 @@
 """`tsrt train`: one subcommand for each trainer."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -89,7 +90,7 @@ def forecaster(
         return
     losses = pd.DataFrame(tuning.validation_loss.items(), columns=["step", "validation_loss"])
     write_table(losses.assign(kept=losses["step"] == tuning.kept_step))
-    use = f"--model {out} --context-length {tuning.context_length}"
+    use = f"--model {shlex.quote(str(out))} --context-length {tuning.context_length}"
     note(f"Saved the {'tuned' if tuning.improved else 'base'} weights. Use them with {use}.")
     if tuning.holdout_start is not None:
         note(f'To backtest on the held-out steps, add --start "{tuning.holdout_start}".')

@@ -37,14 +37,17 @@ class Split:
 def split_by_time(panel: Panel, horizon: int, validation: float | None, holdout: float) -> Split:
     """`validation` and `holdout` are steps, or below 1 shares of the median series' length.
 
-    Dated series are all cut at the same times, counted back from their median end, so that none
-    trains on a period that another is scored on. Numbered series are cut from their own ends.
+    Dated series are all cut at the same times, counted back from their median end by length, so
+    that none trains on a period that another is scored on. Numbered ones are cut from their ends.
     """
     lengths = np.array([len(series) for series in panel.series])
     typical, ends = int(np.median(lengths)), lengths
     if panel.calendar.clock.unit is not None:
         last = panel.calendar.units(np.array([series.anchor for series in panel.series]))
-        ends = lengths + (np.sort(last)[len(last) // 2] - last) // panel.calendar.stride
+        # Weighted, so that many short series that ended long ago do not cut the live ones there.
+        order = last.argsort()
+        median = last[order[lengths[order].cumsum().searchsorted(lengths.sum() / 2, "right")]]
+        ends = lengths + (median - last) // panel.calendar.stride
     held = _steps("holdout", holdout, typical)
     if validation is None:
         checked = max(int((typical - held) * DEFAULT_VALIDATION), horizon)

@@ -29,6 +29,7 @@ LEARNING_RATES = {"lora": 1e-4, "full": 1e-5}
 LORA_TARGETS = ("qkv", "out", "head.down")
 DEFAULT_CONTEXT = 2048
 RUN_FOLDER = "training"
+MAX_UNUSED_SHARE = 0.05
 log = logging.getLogger(__name__)
 
 
@@ -134,6 +135,7 @@ def fine_tune(
     )
     windows = max(round(rows / objective.window_rows), int(os.environ.get("WORLD_SIZE", 1)))
     _log_split(panel, split, len(objective.validation))
+    _check_unseen(panel, split, holdout)
     result = train(
         objective, replace(config, batch_size=windows), run, resume=resume, progress=progress
     )
@@ -182,6 +184,24 @@ def _log_split(panel: Panel, split: Split, validation_windows: int) -> None:
     if short := [panel.series[index].name for index in np.flatnonzero(counts == 0)]:
         more = f" and {len(short) - 1:,} more" if len(short) > 1 else ""
         warn(f"Too short to train on, with under {2 * split.horizon:,} steps: {short[0]}{more}.")
+
+
+def _check_unseen(panel: Panel, split: Split, holdout: float) -> None:
+    """Says before a long run if what follows validation is wasted, or too short to backtest on."""
+    unseen = np.array([len(series) for series in panel.series]) - split.seen_end
+    share, index = unseen.sum() / (unseen + split.seen_end).sum(), int(unseen.argmax())
+    if holdout and unseen[index] < split.horizon:
+        warn(
+            f"The holdout is {unseen[index]:,} steps, too few to backtest a horizon of "
+            f"{split.horizon:,}. Hold out at least that many."
+        )
+    elif not holdout and share > MAX_UNUSED_SHARE:
+        series = panel.series[index]
+        warn(
+            f"Most of the data ends before {time_of(series, split.seen_end[index])}, so the "
+            f"{share:.0%} from then on, as in {series.name}, is not used. To tune on it, remove "
+            "the series that ended earlier."
+        )
 
 
 def _holdout_start(panel: Panel, split: Split) -> str:
