@@ -312,3 +312,26 @@ def test_bad_input_is_refused(options, message):
     arguments = {"forecaster": Mean(), "data": np.arange(40.0), "prediction_length": HORIZON}
     with pytest.raises(InputError, match=message):
         tsrt.backtest(**arguments | options)
+
+
+def test_a_start_before_the_data_is_refused():
+    with pytest.raises(InputError, match="before the data begins at 0"):
+        tsrt.backtest(Mean(), np.arange(50.0), HORIZON, start=-20)
+    with pytest.raises(InputError, match="begins at 2024-01-01"):
+        tsrt.backtest(Mean(), shops(), HORIZON, start="2023-02-20")
+
+
+def test_an_unknown_predict_option_is_named(forecaster):
+    with pytest.raises(InputError, match=r"no 'negative'.*allow_negative"):
+        tsrt.backtest(forecaster, np.arange(50.0), HORIZON, predict_options={"negative": True})
+
+
+@np.errstate(over="ignore")  # of MSE
+def test_seasonal_naive_scores_alike_at_any_scale():
+    values = np.random.default_rng(0).normal(size=100)
+    plain, huge = (
+        tsrt.backtest(Mean(), values * scale, HORIZON).overall.loc["seasonal naive"]
+        for scale in (1, 1e200)
+    )
+    relative = ["MASE", "WQL", "coverage"]
+    np.testing.assert_allclose(huge[relative], plain[relative])

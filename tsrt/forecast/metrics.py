@@ -69,10 +69,11 @@ def seasonal_changes(values: Floats, origins: NDArray[np.intp], season: int) -> 
         seen = change == change
         change[~seen] = 0
         running = np.zeros((3, len(values), change.shape[1] + 1))
-        np.cumsum([seen, change, change**2], axis=-1, out=running[..., 1:])
-        count, absolute, squared = running[..., np.maximum(origins - lag, 0)].transpose(0, 2, 1)
+        np.cumsum([seen, change], axis=-1, out=running[:2, :, 1:])
+        np.hypot.accumulate(change, axis=-1, out=running[2, :, 1:])  # squares could overflow
+        count, absolute, norm = running[..., np.maximum(origins - lag, 0)].transpose(0, 2, 1)
         pairs = np.maximum(count, 1)
-        own = np.stack([absolute / pairs, np.sqrt(squared / pairs), lag * (count > 0)], axis=-1)
+        own = np.stack([absolute / pairs, norm / np.sqrt(pairs), lag * (count > 0)], axis=-1)
         found = np.where(found[..., 2:] > 0, found, own)
         if found[..., 2].all():
             break

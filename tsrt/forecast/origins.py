@@ -48,6 +48,12 @@ def place_origins(
 ) -> Origins:
     """Origins `step` apart: on from the time `start`, or else back from each series' end."""
     start = None if start is None else _as_time(start, panel)
+    if start is not None and all(start < series.times(0, 1)[0] for series in panel.series):
+        first = min(panel.series, key=lambda series: series.times(0, 1)[0])
+        raise InputError(
+            f"start is {start}, before the data begins at {time_of(first, 0)}. Give a time in the "
+            "data, or use windows to count back from its end."
+        )
     placed = [_place(series, horizon, windows, step, start) for series in panel.series]
     counts = [len(origins) for origins in placed]
     if sum(counts) > MAX_WINDOWS:
@@ -66,7 +72,7 @@ def place_origins(
     wanted = windows or 1
     if short := [s for s, count in zip(panel.series, counts, strict=True) if count < wanted]:
         fewer = f"has room for fewer than {wanted:,} windows" if wanted > 1 else "has no window"
-        more = f", as do {len(short) - 1:,} more" if len(short) > 1 else ""
+        more = f", like {len(short) - 1:,} more series" if len(short) > 1 else ""
         warn(f"{short[0].name} {fewer} of {horizon:,} steps{more}.")
     steps = np.concatenate([np.arange(r.start, r.stop, r.step) for r in placed])
     return Origins(np.repeat(np.arange(len(placed)), counts), steps)

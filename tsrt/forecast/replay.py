@@ -1,5 +1,6 @@
 """Asking a forecaster what it would have said at past origins."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from os import PathLike
@@ -48,6 +49,7 @@ class Replay:
         self.is_ours = getattr(forecaster.predict, "__func__", None) is Forecaster.predict
         self.asked = self.context = context or options.pop("context_length", None)
         if self.is_ours:
+            _check_options(options)
             limit = forecaster.model.config.context_length
             self.context = min(self.asked or limit, limit)
             options = {**options, "context_length": self.context, "progress": False}
@@ -125,3 +127,11 @@ class Replay:
                 f"{time_of(series, origin)}. Every quantile must be a number."
             )
         return found
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    parameters = inspect.signature(Forecaster.predict_tasks).parameters.values()
+    names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    for name in options:
+        if name not in names:
+            raise InputError(f"predict_options has no {name!r}. Choose from {', '.join(names)}.")
