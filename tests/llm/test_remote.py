@@ -191,3 +191,30 @@ def test_bad_input_is_refused_before_any_request(server):
     with pytest.raises(tsrt.InputError, match="need a local model"):
         client(server).sample(["a", [1, 2]])
     assert server.seen == []
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+@pytest.mark.parametrize(
+    ("form", "text", "values"),
+    [
+        (Numbers(3), "1,250, 980", []),
+        (Numbers(3), "1,000,2", []),
+        (Numbers(3), "1,250,980", [[1, 250, 980]]),
+        (Numbers(3), '{"answer": [1,250, 980]}', [[1, 250, 980]]),
+        (Numbers(2), "\u22123, 4", [[-3, 4]]),
+        (Choice(["up", "down"]), "Up.", ["up"]),
+        (Choice(["mW", "MW"]), "mw", []),
+        (Choice(["1,000", "more"]), "1,000", ["1,000"]),
+    ],
+)
+def test_a_free_spelling_is_read_rightly_or_dropped(server, form, text, values):
+    assert client(server, says(text)).sample(["a"], constraint=form)[0].values == values
+
+
+def test_chats_as_openai_writes_them(server):
+    llm = client(server, says("ok"))
+    chat = [{"role": "user", "content": [{"type": "text", "text": "a"}, "b"]}]
+    llm.sample([chat])
+    assert server.seen[0][2]["messages"] == [{"role": "user", "content": "ab"}]
+    with pytest.raises(tsrt.InputError, match=r"give \[messages\]"):
+        llm.sample(chat)

@@ -82,6 +82,8 @@ class LLM(ABC):
         """
         if isinstance(prompts, str) or not _is_list(prompts):
             raise InputError("prompts must be a list. For one prompt, give [prompt].")
+        if any(isinstance(prompt, Mapping) for prompt in prompts):
+            raise InputError("Each prompt is a list of messages. For one chat, give [messages].")
         samples = whole_number("samples", samples, most=MAX_SAMPLES)
         max_tokens = whole_number("max_tokens", max_tokens, most=MAX_TOKENS)
         if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
@@ -119,7 +121,14 @@ def as_messages(prompt: Any) -> list[dict[str, Any]] | None:
                 'A chat message is {"role": "system", "user" or "assistant", "content": text}, '
                 f"not {message!r:.80}."
             )
-    return [{"role": message["role"], "content": message["content"]} for message in prompt]
+    return [{"role": message["role"], "content": _content(message)} for message in prompt]
+
+
+def _content(message: Mapping[str, Any]) -> Any:
+    """OpenAI's {"text": ...} parts are text, and content of text alone is joined."""
+    parts = [message["content"]] if isinstance(message["content"], str) else message["content"]
+    parts = [part.get("text", part) if isinstance(part, Mapping) else part for part in parts]
+    return "".join(parts) if all(isinstance(part, str) for part in parts) else parts
 
 
 def _is_list(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from tsrt.errors import InputError, warn, whole_number
-from tsrt.llm.constraints import Constraint
+from tsrt.llm.constraints import Choice, Constraint, Numbers
 from tsrt.llm.interface import LLM, Request, Samples, as_messages
 from tsrt.llm.transport import Endpoint
 
@@ -171,12 +171,27 @@ def _plain(text: str, form: Constraint) -> str:
     text = _THINKING.sub("", text).strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1].strip()
-    if form.parse(text) is not None:
+    if form.parse(text) is not None and not _groups_thousands(text, form):
         return text
     try:
         value = json.loads(text)["answer"]
     except (LookupError, RecursionError, TypeError, ValueError):
-        return text
+        return _respelled(text, form)
     return (
         value if isinstance(value, str) else json.dumps(value).removeprefix("[").removesuffix("]")
     )
+
+
+def _respelled(text: str, form: Constraint) -> str:
+    """Dropping "Up", or a typeset minus sign, would skew the answers that are left."""
+    if isinstance(form, Choice):
+        said = text.removesuffix(".").casefold()
+        matches = [option for option in form.options if option.casefold() == said]
+        return matches[0] if len(matches) == 1 else text
+    return "" if _groups_thousands(text, form) else text.replace("\u2212", "-")
+
+
+def _groups_thousands(text: str, form: Constraint) -> bool:
+    """Neither "1,250, 980" nor "1,000,2" is three numbers, though "1,250,980" may be."""
+    pattern = r"\d,\d{3}\b" if ", " in text else r"\d,0\d\d\b"
+    return isinstance(form, Numbers) and re.search(pattern, text) is not None
