@@ -4,6 +4,7 @@ import operator
 import sys
 import warnings
 from importlib.util import find_spec
+from traceback import walk_stack
 from typing import Any
 
 
@@ -17,10 +18,9 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise an InputWarning from the line that called tsrt, however deep the repair was."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tsrt":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, InputWarning, stacklevel=level)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
+    outermost = max(i for i, name in enumerate(modules) if name.partition(".")[0] == "tsrt")
+    warnings.warn(message, InputWarning, stacklevel=outermost + 2)
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

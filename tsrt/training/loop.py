@@ -167,7 +167,10 @@ class Trainer:
         if not (scores := self.replica.metrics.pool()):
             return {}
         if (wanted := self.objective.best_by) not in scores:
-            raise InputError(f"Validation gave {', '.join(scores)}, but no {wanted} to choose by.")
+            raise InputError(
+                f"Validation gave {', '.join(scores)}, but no {wanted} to choose by. "
+                f"Make sure that some validation example has a {wanted} that is a number."
+            )
         self.validation[self.steps] = scores
         if len(self.validation) == 1 or self._cost(self.steps) < self._cost(self.best_step):
             self.best_step = self.steps
