@@ -4,7 +4,7 @@ import logging
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -38,9 +38,6 @@ _STYLE: dict[Any, Any] = {
     "axes.xmargin": 0.01,
     "font.size": 9,
     "grid.color": "#e8eaed",
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # an id such as $x$ stays as it is
-    "text.usetex": False,
 }
 logger = logging.getLogger(__name__)
 
@@ -75,26 +72,27 @@ def small_multiples(panel: Panel, path: str | PathLike[str]) -> Iterator[list[Ch
     columns = 1 if count <= 3 else 2 if count <= 8 else 3
     rows = -(-count // columns)
     size = (9, 4) if count == 1 else (max(9, 4.6 * columns), 2.4 * rows + 0.6)
-    fonts = ["DejaVu Sans", *sorted(_OTHER_SCRIPTS & set(font_manager.get_font_names()))]
     every = (
         (s, name, row) for s in panel.series for name, row in zip(s.targets, s.values, strict=True)
     )
-    with mpl.rc_context(_STYLE | {"font.family": fonts}):
+    with literal_text(), mpl.rc_context(_STYLE):
         figure = Figure(figsize=size, layout="constrained")
         charts = []
         for place, (series, target, values) in enumerate(islice(every, count)):
             axes = figure.add_subplot(rows, columns, place + 1)
             if series.key:
-                axes.set_title(_label(", ".join(map(str, series.key)), 100 // columns + 10))
-            axes.set_ylabel(_label(target, 48 if count == 1 else 26, lines=3))
+                axes.set_title(plain_label(", ".join(map(str, series.key)), 100 // columns + 10))
+            axes.set_ylabel(plain_label(target, 48 if count == 1 else 26, lines=3))
             if place >= count - columns:
                 zone = panel.calendar.clock.zone
-                axes.set_xlabel(_label(f"{panel.time_column}{f' ({zone})' if zone else ''}", 50))
+                axes.set_xlabel(
+                    plain_label(f"{panel.time_column}{f' ({zone})' if zone else ''}", 50)
+                )
             _mark_time(axes, panel, 9 if columns == 1 else 6)
             charts.append(Chart(axes, series, values))
         yield charts
         some = f": the first {count} of {total:,} series" if count < total else ""
-        title = _label(Path(panel.source).name, 40) + some
+        title = plain_label(Path(panel.source).name, 40) + some
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
         entries = {
             k: v
@@ -102,7 +100,7 @@ def small_multiples(panel: Panel, path: str | PathLike[str]) -> Iterator[list[Ch
             for v, k in zip(*chart.axes.get_legend_handles_labels(), strict=True)
         }
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=7, frameon=False)
-        _save(figure, path)
+        save_figure(figure, path)
     logger.info("Saved a plot to %s%s.", path, some)
 
 
@@ -157,14 +155,29 @@ def _mark_time(axes: Axes, panel: Panel, most_ticks: int) -> None:
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
-def _label(text: object, width: int, lines: int = 1) -> str:
+def literal_text() -> AbstractContextManager[None]:
+    """Settings under which users' text, such as $x$ or Japanese, is drawn as it is written."""
+    fonts = ["DejaVu Sans", *sorted(_OTHER_SCRIPTS & set(font_manager.get_font_names()))]
+    return mpl.rc_context(
+        {
+            "font.family": fonts,
+            "svg.fonttype": "none",
+            "text.parse_math": False,
+            "text.usetex": False,
+        }
+    )
+
+
+def plain_label(text: object, width: int, lines: int = 1) -> str:
+    """Printable text, cut to fit."""
     printable = "".join(c if c.isprintable() else " " for c in str(text))
     return textwrap.fill(printable, width, max_lines=lines, placeholder="...")
 
 
-def _save(figure: Figure, path: str | PathLike[str]) -> None:
+def save_figure(figure: Figure, path: str | PathLike[str]) -> None:
     with atomic_file(path) as draft, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         figure.savefig(draft, dpi=120)
-    if any("Glyph" in str(warning.message) for warning in caught):
+    keeps_text = Path(path).suffix.lower() == ".svg"
+    if not keeps_text and any("Glyph" in str(warning.message) for warning in caught):
         warn("No font here has every character in the plot. Save it as .svg to keep them.")

@@ -139,7 +139,7 @@ def test_chronos_is_an_encoder_too(run, sales, tiny_chronos):
     [
         (["--stride", 2], "Add --window"),
         (["--out", "e.pkl"], "must end in"),
-        (["--cases", "--target", "units"], "add --table"),
+        (["--cases", "--id", "units"], "add --table"),
         (["--id", "start", "--window", 5], "column 'start' of its own"),
     ],
 )

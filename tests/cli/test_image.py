@@ -67,9 +67,27 @@ def test_sheets_are_labelled(run_tsrt, table, tmp_path, monkeypatch, method, tit
     assert [axes.get_title("left") for axes in figures[0].axes[:3]] == titles
 
 
-def test_reads_a_classification_file(run_tsrt, tmp_path):
-    (file := tmp_path / "Toy_TRAIN.tsv").write_text("1\t1\t2\t4\n2\t3\t1\t0\t5\n")
-    assert run_tsrt("image", file, "--method", "rp", "--out", tmp_path / "rp.npy")[0] == 0
+def test_an_svg_sheet_keeps_any_script(run_tsrt, tmp_path):
+    pd.DataFrame({"東京": VALUES[0]}).to_csv(file := tmp_path / "one.csv", index=False)
+    code, _, error = run_tsrt("image", file, "--method", "line", "--out", tmp_path / "one.svg")
+    assert (code, "No font" in error) == (0, False)
+    assert "東京</text>" in (tmp_path / "one.svg").read_text("utf-8")
+
+
+def test_target_chooses_a_cases_channel(run_tsrt, tmp_path):
+    (file := tmp_path / "toy.ts").write_text("@data\n1,2,4:3,1,0\n5,6,6:9,7,8\n")
+    request = "image", file, "--method", "mvh", "--size", "none", "--out", tmp_path / "one.npy"
+    assert run_tsrt(*request, "--target", 1)[0] == 0
+    assert np.load(tmp_path / "one.npy").tolist() == [[[3, 1, 0]], [[9, 7, 8]]]
+    assert "no channel '2'" in run_tsrt(*request, "--target", 2)[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("Toy_TRAIN.tsv", []), ("Toy_TEST.txt", []), ("toy.tsv", ["--cases"])]
+)
+def test_reads_a_classification_file(run_tsrt, tmp_path, name, flags):
+    (file := tmp_path / name).write_text("1\t1\t2\t4\n2\t3\t1\t0\t5\n")
+    assert run_tsrt("image", file, *flags, "--method", "rp", "--out", tmp_path / "rp.npy")[0] == 0
     np.testing.assert_array_equal(
         np.load(tmp_path / "rp.npy"), tsrt.to_image([[1, 2, 4], [3, 1, 0, 5]], "rp")
     )
@@ -79,7 +97,7 @@ def test_reads_a_classification_file(run_tsrt, tmp_path):
     ("arguments", "name", "message"),
     [
         ("--method all", "x.npy", "draws a sheet"),
-        ("--method gaf", "x.gif", "must end in one of .png, .npy"),
+        ("--method gaf", "x.gif", "must end in one of .png, .svg, .npy"),
         ("--method gaf --period 7", "x.png", "--period is for uvh, not for gaf"),
         ("--method gaf --size big", "x.png", "--size is a number"),
         ("--method gaf --size 99999", "x.npy", "at most 32,768"),

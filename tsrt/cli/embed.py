@@ -1,13 +1,12 @@
 """tsrt embed: a file in, a table of embeddings out."""
 
-import dataclasses
-import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from tsrt.cli.corpus import AsCases, read_corpus
 from tsrt.cli.options import Device, Model, Precision
 from tsrt.cli.tables import TABLE_SUFFIXES, File, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
@@ -15,12 +14,8 @@ from tsrt.data.options import ReadOptions
 from tsrt.errors import InputError
 from tsrt.files import atomic_file
 
-if TYPE_CHECKING:
-    from tsrt.embed.tables import Corpus
-
 OUT_SUFFIXES = (*TABLE_SUFFIXES, ".npy")
 TERMINAL_NUMBERS = 4
-_CASES_FILE = re.compile(r"((?i:\.ts)|_(TRAIN|TEST)\.tsv)(\.gz)?$")
 
 
 @reads_table(without=["covariates"])
@@ -37,14 +32,7 @@ def command(
     stride: Annotated[
         int | None, typer.Option(metavar="N", help="Steps between windows; by default N.", min=1)
     ] = None,
-    cases: Annotated[
-        bool | None,
-        typer.Option(
-            "--cases/--table",
-            help="Read a classification file, a case a line. "
-            "The default for *.ts, *_TRAIN.tsv and *_TEST.tsv.",
-        ),
-    ] = None,
+    cases: AsCases = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help=f"Write to {' '.join(OUT_SUFFIXES)}")
     ] = None,
@@ -56,7 +44,7 @@ def command(
     if stride is not None and window is None:
         raise InputError("--stride is the distance between windows. Add --window N.")
     check_outputs(file, out=out, out_suffixes=OUT_SUFFIXES)
-    corpus = _read(file, options, bool(_CASES_FILE.search(file.name)) if cases is None else cases)
+    corpus = read_corpus(file, options, cases)
     if window is not None:
         corpus = corpus.in_windows(window, stride or window)
 
@@ -76,20 +64,3 @@ def command(
         note(f"Each embedding has {width:,} numbers. For all, add --out FILE or a pipe.")
     else:
         write_table(with_embeddings(rows, vectors), out)
-
-
-def _read(file: Path, options: ReadOptions, as_cases: bool) -> "Corpus":
-    from tsrt.data.cases import read_cases
-    from tsrt.data.reader import read_panel
-    from tsrt.embed.tables import Corpus
-
-    if not as_cases:
-        return Corpus.from_panel(read_panel(file, options))
-    if dataclasses.replace(options, encoding=None) != ReadOptions():
-        raise InputError(
-            f"{file} is read as a classification file, which takes no reading option but "
-            "--encoding. Drop the others, or add --table."
-        )
-    cases = read_cases(file, options.encoding)
-    note(f"{cases.source}: a classification file; cases: {len(cases.series):,}.")
-    return Corpus.from_cases(cases)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
-from tsrt.cli.embed import _CASES_FILE, _read
+from tsrt.cli.corpus import AsCases, holds_cases, read_corpus
 from tsrt.cli.tables import File, check_outputs, reads_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
@@ -59,7 +59,9 @@ def _own(text: str, *flags: str, **settings: Any) -> Any:
 def command(
     file: File,
     options: ReadOptions,
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A .png, or a .npy of every series.")],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="A .png, an .svg sheet, or a .npy of every series.")
+    ],
     method: Annotated[MethodName, typer.Option(help="all draws one labelled sheet.")] = "all",
     size: Annotated[str, typer.Option(help="N, HEIGHTxWIDTH, or none for unresized.")] = "224",
     resize: Annotated[
@@ -69,8 +71,10 @@ def command(
     last: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only the last N steps.")
     ] = None,
+    cases: AsCases = None,
     zscore: Annotated[
-        bool | None, typer.Option(help="Standardise each series first. The default for a .png.")
+        bool | None,
+        typer.Option(help="Standardise each series first. The default, except for a .npy."),
     ] = None,
     rescale: Annotated[bool, typer.Option(help="Bring a .npy's pixels to 0 to 1.")] = False,
     thickness: Annotated[float | None, _own("line: in pixels.")] = None,
@@ -92,14 +96,14 @@ def command(
 ) -> None:
     """Draw the series in a table or a .ts file as images."""
     arguments = dict(locals())
-    check_outputs(file, out=out, out_suffixes=(".png", ".npy"))
+    check_outputs(file, out=out, out_suffixes=(".png", ".svg", ".npy"))
     as_array = out.suffix.lower() == ".npy"
     if as_array and method == "all":
         raise InputError("--method all draws a sheet. Write a .png, or choose one method.")
     common = {"size": _size(size), "resize": resize, "rescale": rescale or not as_array}
     in_own_units = value_range is not None or threshold is not None
     common["zscore"] = not (as_array or in_own_units) if zscore is None else zscore
-    subjects = _subjects(file, options, series, last)
+    subjects = _subjects(file, options, holds_cases(file, cases), series, last)
     settings = {name: common | own for name, own in _own_options(method, arguments).items()}
 
     if method == "all":
@@ -107,7 +111,7 @@ def command(
     rows = [row for subject in subjects for row in subject.rows(method)]
     if as_array:
         _write_array(rows, method, settings[method], out)
-    elif len(rows) == 1:
+    elif len(rows) == 1 and out.suffix.lower() != ".svg":
         _write_picture(_draw(rows, method, settings[method])[0], out)
     else:
         shown = rows[:MAX_PANELS]
@@ -145,9 +149,10 @@ def _own_options(method: str, arguments: dict[str, Any]) -> dict[str, dict[str, 
     return {method: given[method]}
 
 
-def _subjects(file: Path, options: ReadOptions, key: str | None, last: int | None) -> list[Subject]:
-    as_cases = bool(_CASES_FILE.search(file.name))
-    corpus = _read(file, options, as_cases)
+def _subjects(
+    file: Path, options: ReadOptions, as_cases: bool, key: str | None, last: int | None
+) -> list[Subject]:
+    corpus = read_corpus(file, options, as_cases)
     subjects = []
     for index, (ids, stretch) in enumerate(
         zip(corpus.keys.to_numpy(object), corpus.stretches, strict=True)
@@ -156,7 +161,7 @@ def _subjects(file: Path, options: ReadOptions, key: str | None, last: int | Non
         own = label = ", ".join(map(str, ids))
         if as_cases:
             own, label = str(index), f"case {index}" + "".join(f" ({name})" for name in ids[1:])
-            variates = [f"channel {name}" * (len(variates) > 1) for name in variates]
+            variates = [f"channel {name}" * (list(variates) != [0]) for name in variates]
         subjects.append(Subject(own, label, variates, values))
     chosen = [subject for subject in subjects if key in (None, subject.key)]
     if not chosen:
@@ -224,19 +229,24 @@ def _write_sheet(heading: str, panels: Sequence[tuple[str, str, Any]], out: Path
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
-    from tsrt.plots import _label, _save
+    from tsrt.plots import literal_text, plain_label, save_figure
 
     columns = min(len(panels), 4 if len(panels) <= 16 else 6)
     rows = math.ceil(len(panels) / columns)
-    with mpl.rc_context({"font.size": 9, "text.parse_math": False, "text.usetex": False}):
+    with literal_text(), mpl.rc_context({"font.size": 9}):
         figure = Figure(figsize=(2.5 * columns, 2.7 * rows + 0.3))
         figure.set_layout_engine("constrained", wspace=0.05, hspace=0.04)
-        figure.suptitle(_label(heading, 26 * columns), x=0.01, ha="left", size=11, weight="bold")
+        figure.suptitle(
+            plain_label(heading, 26 * columns), x=0.01, ha="left", size=11, weight="bold"
+        )
         for place, (title, method, image) in enumerate(panels, start=1):
             _show(
-                figure.add_subplot(rows, columns, place), _label(title, 32, lines=2), method, image
+                figure.add_subplot(rows, columns, place),
+                plain_label(title, 32, lines=2),
+                method,
+                image,
             )
-        _save(figure, out)
+        save_figure(figure, out)
     note(f"Wrote a sheet of {len(panels)} images to {out}.")
 
 

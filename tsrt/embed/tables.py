@@ -53,15 +53,15 @@ class Corpus:
         )
 
     @classmethod
-    def from_cases(cls, cases: Cases) -> Self:
+    def from_cases(cls, cases: Cases, channels: Sequence[int]) -> Self:
         keys = pd.DataFrame({"case": range(len(cases.series))})
         return cls(
             keys if cases.labels is None else keys.assign(label=cases.labels),
             [f"{cases.source}, case {index}" for index in keys["case"]],
-            [range(len(case)) for case in cases.series],
+            [channels] * len(cases.series),
             [partial(pd.RangeIndex, case.shape[1]) for case in cases.series],
             "channel",
-            [Stretch(index, 0, case) for index, case in enumerate(cases.series)],
+            [Stretch(index, 0, case[channels]) for index, case in enumerate(cases.series)],
         )
 
     def in_windows(self, length: int, stride: int) -> Self:
