@@ -200,6 +200,9 @@ def test_containers_agree_and_are_left_unchanged(encoder):
         ([[0, 1e200]], {}, "Rescale case 0"),
         (np.broadcast_to(0.0, (1, cases.MAX_LENGTH + 1)), {}, "over the limit"),
         ([[np.broadcast_to(0.0, 10**6), *[[1.0]] * 300]], {}, "over the limit"),
+        (np.ones((300, 1)), {}, "Time is the last axis"),
+        ([np.ones((300, 1))], {}, "Time is the last axis"),
+        ([[1, 2], [np.nan]], {"names": pd.Series(["a", "b"], [7, 8])}, "b has only missing"),
         ([[1.0]], {"pooling": "none"}, "call embed_patches"),
         ([[1.0]], {"batch_size": 0}, "at least 1"),
         ([[1.0]], {"names": []}, "0 names for 1"),
@@ -210,9 +213,14 @@ def test_refusals(moment, X, options, message):
         moment.embed(X, **options)
 
 
+def test_a_name_is_not_a_module():
+    with pytest.raises(tsrt.InputError, match=r"call Encoder\.from_pretrained"):
+        tsrt.Encoder("amazon/chronos-2")
+
+
 def test_work_past_the_limits_is_refused(chronos, monkeypatch):
     with pytest.raises(tsrt.InputError, match="at most 500,000 jointly"):
-        chronos.embed(np.broadcast_to(1.0, (1, 170_000, 1)))
+        chronos.embed(np.broadcast_to(1.0, (1, 170_000, 2)))
     monkeypatch.setattr(encoder_module, "MAX_EMBEDDING_VALUES", 500)
     with pytest.raises(tsrt.InputError, match="several calls"):
         chronos.embed_patches(walks(1, 512))

@@ -26,7 +26,7 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
         raise InputError("X is empty. Give at least one case.")
     if names is not None and len(names) != len(given):
         raise InputError(f"There are {len(names):,} names for {len(given):,} cases.")
-    names = [f"case {index}" for index in range(len(given))] if names is None else names
+    names = [f"case {index}" for index in range(len(given))] if names is None else list(names)
 
     if getattr(given, "ndim", 0) in (2, 3) and given.dtype != object:  # checked in one sweep
         _check_shape(tuple(given.shape[1:]), names[0])
@@ -34,6 +34,11 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
         cases, blocks = list(block), [block]
     else:
         cases = blocks = [_case(item, name) for item, name in zip(given, names, strict=True)]
+    if all(case.shape[1] == 1 for case in cases) and sum(map(len, cases)) > 1:
+        raise InputError(
+            "Every case has only one step, so all would embed alike. Time is the last axis: "
+            "give [cases, time] or [cases, channels, time]."
+        )
     low, high = (
         np.concatenate([extreme.reduce(block, axis=-1).ravel() for block in blocks])
         for extreme in (np.fmin, np.fmax)

@@ -46,6 +46,11 @@ class Encoder:
     def __init__(
         self, model: Moment | Chronos2, device: str | torch.device = "auto", precision: str = "auto"
     ) -> None:
+        if not isinstance(model, Moment | Chronos2):
+            raise InputError(
+                f"Encoder wraps a MOMENT or Chronos-2 module, not a {type(model).__name__}. "
+                "For a name or a folder, call Encoder.from_pretrained."
+            )
         self.model, self.width, self.patch_length = model, model.config.width, model.config.patch
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
