@@ -1,4 +1,5 @@
 // The CPU launcher: a core to a series, and SIMD lanes along each row of its image.
+#include <type_traits>
 #include <utility>
 
 #include "common/parallel.h"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int64_t kWorthAThread = 1 << 16;  // numbers read or written
 constexpr int kTileWidth = 1024;
+constexpr int kBand = 4;  // rows that are written in one pass, where they blend the same cells
 
 template <int Lanes>
 struct Core {
@@ -49,10 +51,21 @@ struct Core {
   }
 };
 
+void write_band(const float* lower, const float* upper, int count, const float (&weights)[kBand],
+                float gain, float offset, float* out, int64_t width) {
+  Core<2>::each(count, [&](int x) {
+    const float base = lower[x] * gain + offset, rise = (upper[x] - lower[x]) * gain;
+    for (int i = 0; i < kBand; ++i) out[i * width + x] = base + weights[i] * rise;
+  });
+}
+
 template <class Method>
 void paint(const Method method, const Job job, int64_t item, Span ys, Span xs) {
   Arena arena = job.arena(item);
   const auto sketch = method.sketch(arena);
+  if constexpr (std::is_same_v<Method, Recurrence<true>>) {
+    if (method.rounds(sketch)) return paint(method.in_floats(), job, item, ys, xs);
+  }
   const Axis rows = method.rows(sketch);
   const int64_t width = method.canvas.width, plane = width * method.canvas.height;
   const int count = xs.stop - xs.first;
@@ -67,9 +80,13 @@ void paint(const Method method, const Job job, int64_t item, Span ys, Span xs) {
   alignas(64) float kept[2][kTileWidth];
   float *lower = kept[0], *upper = kept[1];
   int lower_cell = -1, upper_cell = -1;
+  const bool stretched = rows.size > 2 * kBand * int64_t{rows.source};
   for (int y = ys.first; y < ys.stop; ++y) {
+    const auto row_of = [&](int channel) {
+      return job.images + (item * job.channels + channel) * plane + y * width + xs.first;
+    };
     const auto write = [&](int channel, const auto& pixel) {
-      float* out = job.images + (item * job.channels + channel) * plane + y * width + xs.first;
+      float* out = row_of(channel);
       const float gain = job.gain[channel], offset = job.offset[channel];
       Core<2>::each(count, [&](int x) { out[x] = pixel(x) * gain + offset; });
     };
@@ -82,6 +99,15 @@ void paint(const Method method, const Job job, int64_t item, Span ys, Span xs) {
     if (tap.lower != lower_cell) {
       const auto fresh = pixels_of(lower_cell = tap.lower);
       Core<2>::each(count, [&](int x) { lower[x] = fresh(x); });
+    }
+    if (stretched && tap.upper == upper_cell && y + kBand <= ys.stop &&
+        rows.sample(y + kBand - 1).lower == tap.lower) {
+      float weights[kBand];
+      for (int i = 0; i < kBand; ++i) weights[i] = rows.sample(y + i).weight;
+      for (int c = 0; c < job.channels; ++c)
+        write_band(lower, upper, count, weights, job.gain[c], job.offset[c], row_of(c), width);
+      y += kBand - 1;
+      continue;
     }
     int channel = 0;
     if (tap.weight > 0 && tap.upper != upper_cell) {

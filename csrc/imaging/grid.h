@@ -11,6 +11,7 @@ struct Grid {
   struct Layout {
     int rows, stride;  // rows before resizing; cells in a row
     float low, gain;   // what rescaling takes off, and then multiplies by
+    bool blends;       // across; if not, a column is a cell
   };
   struct Cells {
     Layout* layout;
@@ -20,8 +21,11 @@ struct Grid {
   struct Row {
     const float* values;
     float low, gain;
+    bool blends;
   };
-  using Column = Tap;
+  struct Column : Tap {
+    int x;
+  };
 
   TSRT_SHARED Cells take_cells(Arena& arena, int64_t count) const {
     return {arena.take<Layout>(1), arena.take<int>(canvas.width), arena.take<int>(canvas.width),
@@ -42,7 +46,7 @@ struct Grid {
     if (team.rank == 0) {
       const double gain = extent.swing() > 1e-37 ? extent.inverse() : 0;
       *cells.layout = {down.source, across.cells(), static_cast<float>(extent.low),
-                       static_cast<float>(gain)};
+                       static_cast<float>(gain), across.blends()};
     }
     team.each(canvas.width, [&](int x) {
       const Tap tap = across.tap(x);
@@ -56,14 +60,15 @@ struct Grid {
 
   TSRT_SHARED Row row(const Cells& cells, int cell) const {
     const Layout layout = *cells.layout;
-    return {cells.values + cell * layout.stride, layout.low, layout.gain};
+    return {cells.values + cell * layout.stride, layout.low, layout.gain, layout.blends};
   }
 
   TSRT_SHARED Column column(const Cells& cells, int x) const {
-    return {cells.left[x], cells.right[x], cells.weight[x]};
+    return {{cells.left[x], cells.right[x], cells.weight[x]}, x};
   }
 
   TSRT_SHARED float pixel(const Row& row, const Column& column) const {
+    if (!row.blends) return (row.values[column.x] - row.low) * row.gain;
     const float left = row.values[column.lower] - row.low;
     return blend(left, row.values[column.upper] - row.low, column.weight) * row.gain;
   }

@@ -78,57 +78,44 @@ TSRT_SHARED int prefix_length(int count, const Before& before) {
   return start + before(start);
 }
 
-// How many of `values` pass `counts`, in each lane. Four sums, so that additions overlap.
-template <class Doubles, class Counts>
-TSRT_SHARED Doubles count_passing(const double* values, int first, int stop, const Counts& counts) {
-  Doubles a{}, b{}, c{}, d{};
-  for (; first + 4 <= stop; first += 4) {
-    a = counts(values[first], a), b = counts(values[first + 1], b);
-    c = counts(values[first + 2], c), d = counts(values[first + 3], d);
-  }
-  for (; first < stop; ++first) a = counts(values[first], a);
-  return a + b + c + d;
+TSRT_SHARED int bits_to_index(int count) {
+  int bits = 0;
+  while (1 << bits < count) ++bits;
+  return bits;
 }
 
-// Sorts with no branch on the data and no member waiting on another: each value works out its own
-// place, first in a short run by comparing with all of it, then in pairs of runs by bisection.
-// Both buffers hold count + kMostLanes numbers; the one returned is padded with NaN.
+// How many numbers each of `sort`'s buffers holds.
+TSRT_SHARED int sort_room(int count) { return (1 << bits_to_index(count)) + kMostLanes; }
+
+// A bitonic sort by perfect shuffles. Every pass interleaves the two halves, which rotates the
+// bits of each index, so all passes read and write in order and none branches on the data. The
+// buffer that is returned is padded with NaN.
 template <class Team>
 TSRT_SHARED const double* sort(const Team& team, const double* values, int count, double* from,
                                double* to) {
-  using Doubles = typename Team::Doubles;
-  constexpr int kRun = 512;
-  team.each(count, [&](int i) { from[i] = values[i]; });
-  team.each(kMostLanes, [&](int i) { from[count + i] = to[count + i] = NAN; });
+  const int bits = bits_to_index(count), half = (1 << bits) / 2;
+  team.each(1 << bits, [&](int i) { from[i] = i < count ? values[i] : kInfinity; });
   team.sync();
-  for (int i = team.rank * Team::lanes; i < count; i += team.size * Team::lanes) {
-    const int first = i / kRun * kRun, stop = lesser(first + kRun, count);
-    const Doubles own = team.load(from + i);
-    // Of equal values, the earlier goes first.
-    const auto less = [&](double v, Doubles sum) { return v < own ? sum + 1 : sum; };
-    const auto no_more = [&](double v, Doubles sum) { return v <= own ? sum + 1 : sum; };
-    Doubles ahead = count_passing<Doubles>(from, first, i, no_more) +
-                    count_passing<Doubles>(from, i, stop, less);
-    for (int lane = 0; lane < Team::lanes - 1; ++lane)
-      ahead += from[i + lane] == own ? (team.lane_numbers() > lane ? Doubles{} + 1 : Doubles{})
-                                     : Doubles{};
-    for (int lane = 0; lane < lesser(int{Team::lanes}, count - i); ++lane)
-      to[first + static_cast<int>(team.lane(ahead, lane))] = from[i + lane];
+  for (int merged = 1; merged <= bits; ++merged) {                 // into runs of 2^merged
+    for (int bit = merged == 1 ? 0 : bits - 1; bit >= 0; --bit) {  // that the halves differ in
+      const double *first = from, *second = from + half;
+      if (bit >= merged) {
+        team.each(half, [&](int i) { to[2 * i] = first[i], to[2 * i + 1] = second[i]; });
+      } else {
+        const int falling = merged < bits ? 1 << (merged - bit - 1) : 0;  // every other run
+        team.each(half, [&](int i) {
+          const double low = lesser(first[i], second[i]), high = greater(first[i], second[i]);
+          to[2 * i] = i & falling ? high : low, to[2 * i + 1] = i & falling ? low : high;
+        });
+      }
+      double* written = to;
+      to = from, from = written;
+      team.sync();
+    }
   }
+  team.each(kMostLanes, [&](int i) { from[count + i] = NAN; });
   team.sync();
-  for (int run = kRun; run < count; run *= 2) {
-    double* runs = to;
-    to = from, from = runs;
-    team.each(count, [&](int i) {
-      const int own = i & -run, other = own ^ run;
-      const int ahead = prefix_length(clamp(count - other, 0, run), [&](int j) {
-        return other < own ? runs[other + j] <= runs[i] : runs[other + j] < runs[i];
-      });
-      to[lesser(own, other) + i - own + ahead] = runs[i];
-    });
-    team.sync();
-  }
-  return to;
+  return from;
 }
 
 // A census of sorted points in linear time: each one's reach ends no earlier than the last one's.

@@ -30,6 +30,10 @@ struct Spectrum {
     return value.real * value.real + value.imaginary * value.imaginary;
   }
 
+  TSRT_SHARED bool peaks_at(int bin, double own) const {
+    return own >= power(bin - 1) && (bin == length / 2 || own >= power(bin + 1));
+  }
+
   TSRT_SHARED bool stands_out(int bin, double own) const {
     constexpr int kNearest = 2, kFarthest = 7, kMostRivals = 3, kMargin = 5;
     int rivals = 0;
@@ -63,6 +67,31 @@ struct Peak {
   }
 };
 
+// The lowest peak whose harmonics have power like that of `best`; or else `best`.
+template <class Team>
+TSRT_SHARED int fundamental(const Team& team, const Spectrum& spectrum, int best, double most) {
+  constexpr double kLike = 0.4;
+  constexpr int kFewestSpikes = 4;
+  const int half = spectrum.length / 2;
+  const double strong = kLike * spectrum.power(best);
+  const bool no_trend = kLike * most <= spectrum.power(best);
+  const auto strong_near = [&](int bin) {
+    bin = lesser(bin, half);
+    bool found = false;
+    for (int at = bin - 1; at <= lesser(bin + 1, half); ++at) found |= spectrum.power(at) >= strong;
+    return found;
+  };
+  int lowest = best;
+  for (int bin = kFewestSpikes + team.rank; 2 * bin <= best + 1 && lowest == best;
+       bin += team.size) {
+    const double power = spectrum.power(bin);
+    if (power < strong || !spectrum.peaks_at(bin, power)) continue;
+    if (!strong_near(2 * bin) || !strong_near(best - bin)) continue;
+    if (no_trend || spectrum.stands_out(bin, power)) lowest = bin;
+  }
+  return static_cast<int>(team.reduce(1.0 * lowest, Least{}));
+}
+
 template <class Team>
 TSRT_SHARED int find_period(const Team& team, const double* values, int length) {
   const Spectrum spectrum{values, length};
@@ -70,14 +99,14 @@ TSRT_SHARED int find_period(const Team& team, const double* values, int length) 
   Peak any{rounding, 0}, clear{rounding, 0};
   for (int bin = 2 + team.rank; bin <= length / 2; bin += team.size) {
     const double power = spectrum.power(bin);
-    if (!(power > clear.power) || power < spectrum.power(bin - 1)) continue;
-    if (bin < length / 2 && power < spectrum.power(bin + 1)) continue;
+    if (!(power > clear.power) || !spectrum.peaks_at(bin, power)) continue;
     if (power > any.power) any = {power, bin};
     if (spectrum.stands_out(bin, power)) clear = {power, bin};
   }
   int bin = clear.strongest_bin(team);
   if (bin == 0) bin = any.strongest_bin(team);
-  return bin == 0 ? 1 : spectrum.period_near(bin);
+  if (bin == 0) return 1;
+  return spectrum.period_near(fundamental(team, spectrum, bin, team.reduce(any.power, Most{})));
 }
 
 }  // namespace tsrt::imaging

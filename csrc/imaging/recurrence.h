@@ -1,18 +1,17 @@
 // Recurrence plots.
 #pragma once
 
-#include <type_traits>
-
 #include "imaging/axis.h"
 #include "imaging/percentile.h"
 
 namespace tsrt::imaging {
 
-// Points of one number each. A binary plot takes distances in double, so that its threshold falls
-// where NumPy's does.
-template <bool Binary>
+// Points of one number each. A binary plot's threshold must fall where NumPy's does, so it takes
+// distances in double, unless none is near enough to the threshold for a float's rounding to
+// matter.
+template <bool Binary, bool Exact = Binary>
 struct Recurrence {
-  using Value = std::conditional_t<Binary, double, float>;
+  static constexpr double kRounding = 2e-7;  // of a distance between two floats in [-1, 1]
 
   Canvas canvas;
   int length, points;
@@ -26,29 +25,48 @@ struct Recurrence {
         threshold(threshold),
         wanted(wanted) {}
 
+  struct Cut {
+    double exact;
+    float rounded;  // negative if floats will not do
+  };
+  template <class T>
+  struct Points {
+    T *down, *left, *right;
+  };
   struct Sketch {
-    double *cut, *means, *sort_from, *sort_to;
-    Value *down, *left, *right;
+    Cut* cut;
+    double *means, *sort_from, *sort_to;
+    Points<double> exact;
+    Points<float> rounded;
     float* weight;
   };
+  struct Point {
+    double exact;
+    float rounded;
+  };
   struct Row {
-    Value value;
-    double cut;
+    Point point;
+    Cut cut;
   };
   struct Column {
-    Value left, right;
+    Point left, right;
     float weight;
   };
 
+  template <class T>
+  TSRT_SHARED Points<T> take_points(Arena& arena, bool needed) const {
+    return {arena.take<T>(needed * Axis(points, canvas.height).cells()),
+            arena.take<T>(needed * canvas.width), arena.take<T>(needed * canvas.width)};
+  }
+
   TSRT_SHARED Sketch sketch(Arena& arena) const {
-    const int sorted = wanted > 0 ? points + kMostLanes : 0;
-    return {arena.take<double>(1),
+    const int sorted = wanted > 0 ? sort_room(points) : 0;
+    return {arena.take<Cut>(1),
             arena.take<double>(points < length ? points : 0),
             arena.take<double>(sorted),
             arena.take<double>(sorted),
-            arena.take<Value>(Axis(points, canvas.height).cells()),
-            arena.take<Value>(canvas.width),
-            arena.take<Value>(canvas.width),
+            take_points<double>(arena, Binary),
+            take_points<float>(arena, true),
             arena.take<float>(canvas.width)};
   }
 
@@ -56,50 +74,75 @@ struct Recurrence {
   TSRT_SHARED void prepare(const Team& team, const double* series, const double*,
                            const Sketch& sketch) const {
     const double* values = shorten(team, series, length, points, sketch.means);
-    double cut = threshold, gain = 1;
+    Cut cut{threshold, -1};
+    double gain = Binary ? 0 : 1;
     if (Binary && wanted > 0) {
       const double* sorted = sort(team, values, points, sketch.sort_from, sketch.sort_to);
+      const double farthest = sorted[points - 1] - sorted[0];
       // Right for evenly spread points, and not far out for the usual bell.
       const double guess = (sorted[points * int64_t{3} / 4] - sorted[points / 4]) * 1.3 * wanted /
                            (1.0 * points * points);
-      cut = select_distance(points, wanted, guess, sorted[points - 1] - sorted[0],
-                            [&](double at) { return census_of_sorted(team, sorted, points, at); });
+      Census last{0, -1, 0};
+      const auto census = [&](double at) {
+        return last = census_of_sorted(team, sorted, points, at);
+      };
+      cut.exact = select_distance(points, wanted, guess, farthest, census);
+      if (last.inside != cut.exact) census(cut.exact);
+      gain = farthest > 1e-300 ? 1 / farthest : 0;
+      if ((last.outside - cut.exact) * gain > 2 * kRounding)
+        cut.rounded = static_cast<float>(cut.exact * gain + kRounding);
     } else if (!Binary && canvas.rescale) {
       gain = extent_of(team, values, points).inverse();
     }
     if (team.rank == 0) *sketch.cut = cut;
 
     const double level = values[0];
-    const auto at = [=](int i) {
-      return static_cast<Value>(Binary ? values[i] : (values[i] - level) * gain);
+    const auto rounded = [=](double value) { return static_cast<float>((value - level) * gain); };
+    const auto place = [&](double* exact, float* floats, int count, const auto& point) {
+      if (!Binary) return team.each(count, [&](int i) { floats[i] = rounded(values[point(i)]); });
+      team.each(count, [&](int i) { exact[i] = values[point(i)]; });
+      team.each(count, [&](int i) { floats[i] = rounded(exact[i]); });
     };
     const Axis down = rows(sketch), across(points, canvas.width);
-    team.each(down.cells(), [&](int cell) { sketch.down[cell] = at(down.span(cell).first); });
-    team.each(canvas.width, [&](int x) {
-      const Tap tap = across.sample(x);
-      sketch.left[x] = at(tap.lower), sketch.right[x] = at(tap.upper);
-      sketch.weight[x] = tap.weight;
-    });
+    const auto row_point = [&](int cell) { return down.span(cell).first; };
+    const auto left = [&](int x) { return across.sample(x).lower; };
+    const auto right = [&](int x) { return across.sample(x).upper; };
+    place(sketch.exact.down, sketch.rounded.down, down.cells(), row_point);
+    place(sketch.exact.left, sketch.rounded.left, canvas.width, left);
+    place(sketch.exact.right, sketch.rounded.right, canvas.width, right);
+    team.each(canvas.width, [&](int x) { sketch.weight[x] = across.sample(x).weight; });
+  }
+
+  TSRT_SHARED static Point point(const double* exact, const float* rounded, int i) {
+    return {Binary ? exact[i] : 0, rounded[i]};
   }
 
   TSRT_SHARED Axis rows(const Sketch&) const { return {points, canvas.height}; }
-  TSRT_SHARED Row row(const Sketch& sketch, int i) const { return {sketch.down[i], *sketch.cut}; }
+
+  TSRT_SHARED Row row(const Sketch& sketch, int i) const {
+    return {point(sketch.exact.down, sketch.rounded.down, i), *sketch.cut};
+  }
 
   TSRT_SHARED Column column(const Sketch& sketch, int x) const {
-    return {sketch.left[x], sketch.right[x], sketch.weight[x]};
+    return {point(sketch.exact.left, sketch.rounded.left, x),
+            point(sketch.exact.right, sketch.rounded.right, x), sketch.weight[x]};
   }
 
   TSRT_SHARED float pixel(const Row& row, const Column& column) const {
-    const auto shade = [&](Value value) -> float {
-      if constexpr (Binary) {
-        return fabs(value - row.value) <= row.cut ? 1.f : 0.f;
-      } else {
-        return fabsf(value - row.value);
+    const auto shade = [&](Point other) {
+      if (!Exact) {
+        const float apart = fabsf(other.rounded - row.point.rounded);
+        return Binary ? (apart <= row.cut.rounded ? 1.f : 0.f) : apart;
       }
+      return fabs(other.exact - row.point.exact) <= row.cut.exact ? 1.f : 0.f;
     };
     if (points == canvas.width) return shade(column.left);
     return blend(shade(column.left), shade(column.right), column.weight);
   }
+
+  // The same method in floats, which paints the same pixels where `rounds` says so.
+  bool rounds(const Sketch& sketch) const { return sketch.cut->rounded >= 0; }
+  Recurrence<true, false> in_floats() const { return {canvas, length, threshold, wanted}; }
 };
 
 // Points of `dimension` numbers, `delay` steps apart. These have no order, so a census visits all

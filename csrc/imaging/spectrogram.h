@@ -109,9 +109,18 @@ struct Spectrogram : Grid {
       for (int frame = span.first; frame < span.stop; ++frame) {
         const int start = frame * hop - window / 2, stop = lesser(window, length - start);
         Doubles real{}, imaginary{};
-        for (int n = greater(-start, 1); n < stop; ++n) {  // the window starts with a zero
-          real += series[start + n] * team.load(sketch.real + n * stride + bin);
-          imaginary += series[start + n] * team.load(sketch.imaginary + n * stride + bin);
+        const auto add = [&](int n, double even, double odd) {
+          real += even * team.load(sketch.real + n * stride + bin);
+          imaginary += odd * team.load(sketch.imaginary + n * stride + bin);
+        };
+        if (start >= 0 && stop == window) {  // the window is symmetric, so points go in pairs
+          const double* points = series + start;
+          for (int n = 1; 2 * n < window; ++n)
+            add(n, points[n] + points[window - n], points[n] - points[window - n]);
+          if (window % 2 == 0) add(window / 2, points[window / 2], 0);
+        } else {  // it starts with a zero
+          for (int n = greater(-start, 1); n < stop; ++n)
+            add(n, series[start + n], series[start + n]);
         }
         power += real * real + imaginary * imaginary;
       }

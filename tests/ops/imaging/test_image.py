@@ -51,9 +51,20 @@ def test_a_ragged_list_is_drawn_item_by_item(device, method):
     assert_close(
         images, torch.stack([tsrt.to_image(x, method, 16, channels=3) for x in items]), 1e-6
     )
-    rows = [item[0] for item in items]
+    rows = [item[:1] if method == "mvh" else item[0] for item in items]
     for image, row in zip(tsrt.to_image(rows, method, None), rows, strict=True):
         assert_close(image, tsrt.to_image(row, method, None), 1e-6)
+
+
+def test_mvh_takes_a_list_of_series_as_variates():
+    x = walk(3, 40)
+    for listed in list(x), x.tolist():
+        assert torch.equal(tsrt.to_image(listed, "mvh"), tsrt.to_image(x, "mvh"))
+
+
+def test_a_pandas_series_of_arrays_is_a_list():
+    items = [walk(30), walk(9)]
+    assert torch.equal(tsrt.to_image(pd.Series(items, [7, 8]), "rp"), tsrt.to_image(items, "rp"))
 
 
 def test_any_kind_of_array_will_do():
@@ -101,6 +112,9 @@ def test_any_kind_of_array_will_do():
         ([0, 1e30], "filterbank", {}, "overflows past 1e"),
         ([], "gaf", {}, "x is empty"),
         ([[1, 2], []], "gaf", {}, r"x\[1\] is empty"),
+        (np.ones((300, 1)), "gaf", {}, "Time is the last axis"),
+        ([np.ones((300, 1))], "mvh", {}, "Time is the last axis"),
+        ([[1, 2], [1, 2, 3]], "mvh", {}, "need one length"),
         (3.0, "gaf", {}, "a single number"),
         (["a", "b"], "gaf", {}, "not an array of real numbers"),
         (torch.ones(3, dtype=torch.complex64), "gaf", {}, "not an array of real numbers"),

@@ -37,6 +37,7 @@ def test_ink_falls_where_matplotlib_puts_it(draw, length):
 def test_kernel_matches_definition(device, length, options):
     x = walk(3, length)
     x[1, 1::3] = x[2, length // 2 + 1 : -3] = np.nan
+    x = x[:, None]  # at length 1, a column would be refused
     expected = tsrt.to_image(x, "line", backend="torch", **options)
     image = tsrt.to_image(torch.tensor(x, device=device), "line", **options)
     np.testing.assert_allclose(image.cpu(), expected, atol=1e-4)

@@ -108,3 +108,12 @@ def test_percentile_is_exact_on_awkward_values(draw, seed, dimension):
     ][seed % 4]
     options = {"percentile": percentile, "dimension": dimension}
     np.testing.assert_array_equal(draw(x, "rp", None, **options), oracles.rp(x, **options))
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-12, 1e-8, 1e-7, 1e-6, 1e-4])
+def test_percentile_splits_distances_that_float32_would_merge(draw, jitter):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 9, (20, 70)) / 7 + jitter * rng.normal(size=(20, 70))
+    apart = np.abs(x[:, :, None] - x[:, None])
+    expected = apart <= np.percentile(apart, 30, (1, 2), method="lower", keepdims=True)
+    np.testing.assert_array_equal(draw(x, "rp", None), expected)

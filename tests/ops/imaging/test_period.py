@@ -40,6 +40,21 @@ def test_few_cycles_and_periods_between_bins(period_of, period, length):
     assert period_of(1e-16 * np.cos(2 * np.pi * np.arange(length) / period + 1)) == period
 
 
+@pytest.mark.parametrize(("period", "length"), [(7, 100), (7, 1000), (24, 500), (168, 1000)])
+def test_a_repeated_spike_gives_its_period_and_not_a_harmonic(period_of, period, length):
+    spikes = (STEPS + np.arange(7)[:, None]) % period == 0
+    assert period_of((spikes + 0.01 * NOISE + STEPS / 50)[:, :length]) == [period] * 7
+
+
+def test_a_weaker_longer_cycle_is_not_a_fundamental(period_of):
+    assert period_of(np.sin(2 * np.pi * STEPS / 24) + 0.8 * np.sin(2 * np.pi * STEPS / 168)) == 24
+
+
+def test_a_column_is_refused():
+    with pytest.raises(tsrt.InputError, match="Time is the last axis"):
+        dominant_period(NOISE[:, None])
+
+
 @pytest.mark.parametrize("x", [[1.0], [1.0, 5, 2], [0.1] * 99, [0.0] * 8, 0.1 * STEPS + 7])
 def test_no_cycle_gives_one(period_of, x):
     assert period_of(np.array(x)) == 1
@@ -48,6 +63,7 @@ def test_no_cycle_gives_one(period_of, x):
 @pytest.mark.parametrize("length", [4, 5, 17, 300, 2001])
 def test_kernel_and_definition_pick_the_same_peak(device, length):
     x = torch.tensor(walk(5, 20, length), device=device)
+    x[1] = x[1].diff(prepend=x[1, :, :1]) / 8 + (torch.arange(length, device=device) % 12 == 0)
     x[0, :, 2] = torch.nan
     periods = dominant_period(x)
     assert (periods.shape, periods.dtype, periods.device) == ((5, 20), torch.int64, x.device)

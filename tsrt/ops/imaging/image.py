@@ -21,9 +21,10 @@ from tsrt.ops.imaging.series import (
     as_tensor,
     fill_gaps,
     flatten,
-    is_batch_of_arrays,
+    listed_series,
     mark_gaps,
     may_have_gaps,
+    refuse_column,
     widen,
     zscores,
 )
@@ -70,7 +71,7 @@ def to_image(
 
     Args:
         x: An array, a tensor, or a list of them with any lengths. NaN is missing.
-            "mvh" makes one image of the last two axes, [variates, time].
+            "mvh" makes one image of the last two axes, [variates, time], or of a list of series.
         method: "line", "uvh", "mvh", "stft", "wavelet", "filterbank", "gaf" or "rp".
         size: A side, (height, width), or None for the unresized image. A list whose unresized
             images differ in shape gives a list.
@@ -96,13 +97,18 @@ def to_image(
         *_standardising(channels, mean, std),
         backend,
     )
-    if is_batch_of_arrays(x):
-        return request.draw_list([as_tensor(item, f"x[{i}]") for i, item in enumerate(x)])
+    if items := listed_series(x):
+        if all(item.shape[-1] == 1 for item in items):
+            refuse_column(items[0], "x[0]")
+        if method != "mvh" or any(item.ndim > 1 for item in items):
+            return request.draw_list(items)
+        x = _as_variates(items)
     x = as_tensor(x, "x")
+    refuse_column(x, "x")
     return request.draw(x, "x", request.check(x, "x"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Request:
     method: Method
     size: tuple[int, int] | None
@@ -217,6 +223,15 @@ class _Request:
         return images
 
 
+def _as_variates(items: list[Tensor]) -> Tensor:
+    if len({(item.shape, item.device) for item in items}) > 1:
+        raise InputError(
+            "mvh takes a list of series as one image's variates, so they need one length and "
+            "device. For an image of each, give each the shape [1, time]."
+        )
+    return torch.stack(items)
+
+
 def _method(name: str, options: dict[str, Any]) -> Method:
     if not isinstance(name, str) or name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
@@ -231,12 +246,13 @@ def _sides(size: Any) -> tuple[int, int] | None:
     if size is None:
         return None
     sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-    height, width = (whole_number("size", side, most=MAX_SIDE) for side in sides)
-    return height, width
+    return whole_number("size", sides[0], 1, MAX_SIDE), whole_number("size", sides[1], 1, MAX_SIDE)
 
 
 def _standardising(channels: Any, mean: Any, std: Any) -> tuple[list[float], list[float], bool]:
     """Each channel's gain and offset, and whether the result has a channel axis."""
+    if channels is None and mean is None and std is None:
+        return [1.0], [0.0], False
     means = [0.0] if mean is None else real_numbers("mean", mean)
     deviations = [1.0] if std is None else real_numbers("std", std)
     count = max(len(means), len(deviations))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -34,13 +34,16 @@ def _cuda_obstacle(device: torch.device) -> str | None:
         return launcher.obstacle() or None
 
 
-@contextmanager
-def _launcher(device: torch.device) -> Iterator[Any]:
+def _launcher(device: torch.device) -> AbstractContextManager[Any]:
     if device.type == "cpu":
-        yield _imaging.Cpu(torch.get_num_threads())
-    else:
-        with torch.cuda.device(device):
-            yield _imaging.Cuda(device.index, torch.cuda.current_stream().cuda_stream)
+        return nullcontext(_imaging.Cpu(torch.get_num_threads()))
+    return _cuda_launcher(device)
+
+
+@contextmanager
+def _cuda_launcher(device: torch.device) -> Iterator[Any]:
+    with torch.cuda.device(device):
+        yield _imaging.Cuda(device.index, torch.cuda.current_stream().cuda_stream)
 
 
 def _empty(like: Tensor, *shape: int) -> Tensor:
@@ -50,7 +53,7 @@ def _empty(like: Tensor, *shape: int) -> Tensor:
     blocks out again where it passes over torch's aligned ones.
     """
     count = math.prod(shape)
-    if not like.is_cpu or count < 2**17:
+    if count < 2**17 or not like.is_cpu:
         return like.new_empty(shape, dtype=torch.float32)
     block = np.empty(count + 16, np.float32)
     start = -block.ctypes.data % 64 // 4
@@ -121,6 +124,12 @@ def _periods(spectra: Tensor, length: int) -> Tensor:
     return spectra.new_empty(spectra.shape[0], dtype=torch.int64)
 
 
-draw = register("draw_image", _draw, _drawn)
+def draw(series: Tensor, *arguments: Any) -> Tensor:
+    """Eager CPU calls skip torch's dispatcher, which takes as long as drawing an image."""
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return (_draw if series.is_cpu and not traced else _draw_op)(series, *arguments)
+
+
+_draw_op = register("draw_image", _draw, _drawn)
 fill_gaps = register("fill_gaps", _fill_gaps, _filled)
 find_periods = register("find_periods", _find_periods, _periods)

@@ -9,10 +9,19 @@ from torch.nn.functional import pad
 from tsrt.ops.backends import Backend
 from tsrt.ops.imaging import native
 from tsrt.ops.imaging.canvas import Method, nonzero
-from tsrt.ops.imaging.series import as_tensor, fill_gaps, flatten, is_batch_of_arrays, may_have_gaps
+from tsrt.ops.imaging.series import (
+    as_tensor,
+    fill_gaps,
+    flatten,
+    listed_series,
+    may_have_gaps,
+    refuse_column,
+)
 
 # A peak stands out if at most 3 of the bins 2 to 7 away have over a fifth of its power.
 NEAREST, FARTHEST, MOST_RIVALS, MARGIN = 2, 7, 3, 5
+LIKE = 0.4  # harmonics with this share of the strongest's power are as good as equal to it
+FEWEST_SPIKES = 4  # with fewer, the taper merges their harmonics
 
 
 def dominant_period(x: Any, *, backend: Backend = "auto") -> Tensor:
@@ -20,16 +29,18 @@ def dominant_period(x: Any, *, backend: Backend = "auto") -> Tensor:
 
     A straight line is taken off and the rest tapered, which removes smooth trends. A random walk
     or a change of level still fills the low bins, but without a peak; so the strongest bin that
-    stands out from its neighbours is taken, and the strongest of all only if none does. The
-    frequency is then refined between bins. A period repeats at least twice; 1 means none.
+    stands out from its neighbours is taken, and the strongest of all only if none does. A
+    repeated spike has harmonics of like power, and of those the lowest is taken. The frequency
+    is then refined between bins. A period repeats at least twice; 1 means none.
     """
-    if is_batch_of_arrays(x):
-        return torch.stack([_period_of(item, f"x[{i}]", backend) for i, item in enumerate(x)])
+    if items := listed_series(x):
+        return torch.stack([_period_of(item, f"x[{i}]", backend) for i, item in enumerate(items)])
     return _period_of(x, "x", backend)
 
 
 def _period_of(values: Any, name: str, backend: Backend) -> Tensor:
     x = as_tensor(values, name).detach()
+    refuse_column(x, name)
     series = flatten(x.cpu() if x.device.type == "mps" else x, name)
     kernel = native.chosen("dominant_period", backend, series)
     gaps = may_have_gaps(x, name, Method().largest(False))
@@ -75,6 +86,17 @@ def find_periods(spectra: Tensor, length: int) -> Tensor:
         rivals += MARGIN * beside(apart) * ((bins + apart) / bins).square() > power
     clear = peaks & (rivals <= MOST_RIVALS)
     best = (power * torch.where(clear.any(-1, keepdim=True), clear, peaks)).argmax(-1, keepdim=True)
+
+    # A fundamental is strong, and so are its second harmonic and the one before the best.
+    strongest, index = power.gather(-1, best), bins.long() - 1
+    strong = pad(power, (1, 1)) >= LIKE * strongest
+    near = strong[:, :-2] | strong[:, 1:-1] | strong[:, 2:]
+    comb = near[:, (2 * index + 1).clamp_max(half - 1)] & near.gather(
+        -1, (best - index - 1).clamp_min(0)
+    )
+    comb &= strong[:, 1:-1] & (bins >= FEWEST_SPIKES) & (2 * index <= best)
+    no_trend = LIKE * (power * peaks).amax(-1, keepdim=True) <= strongest
+    best = torch.where(comb & (clear | peaks & no_trend), index, best).amin(-1, keepdim=True)
 
     # Jacobsen's estimate of the frequency between bins. A bin that nearly fits exactly is kept.
     shift = (((before - after) * tapered).sum(-1) / nonzero(power)).gather(-1, best)

@@ -15,15 +15,24 @@ from tsrt.ops.imaging.canvas import nonzero
 MAX_POINTS = 2**29  # in one image; the kernels count them in 32 bits
 
 
-def is_batch_of_arrays(x: Any) -> bool:
-    """Whether `x` lists series, which may differ in length, and not numbers."""
-    if isinstance(x, np.ndarray):
-        listed = x.dtype == object and x.ndim == 1
-    else:
-        listed = isinstance(x, list | tuple)
-    return (
-        listed and len(x) > 0 and (isinstance(x[0], list | tuple) or getattr(x[0], "ndim", 0) > 0)
-    )
+def listed_series(x: Any) -> list[Tensor] | None:
+    """The items of `x` if it lists series, which may differ in length, and not numbers."""
+    if not isinstance(x, list | tuple):
+        if getattr(getattr(x, "dtype", None), "kind", "") != "O" or x.ndim != 1:
+            return None
+        x = list(x)
+    if x and (isinstance(x[0], list | tuple) or getattr(x[0], "ndim", 0) > 0):
+        return [as_tensor(item, f"x[{i}]") for i, item in enumerate(x)]
+    return None
+
+
+def refuse_column(x: Tensor, name: str) -> None:
+    """A column would pass for many series of one step."""
+    if x.shape[-1] == 1 and x.ndim > 1 and x.shape[-2] > 1:
+        raise InputError(
+            f"{name} has shape {tuple(x.shape)}, which is series of one step each. "
+            "Time is the last axis: drop that axis, or transpose."
+        )
 
 
 def as_tensor(x: Any, name: str) -> Tensor:
@@ -31,9 +40,9 @@ def as_tensor(x: Any, name: str) -> Tensor:
     if not isinstance(x, Tensor):
         if hasattr(x, "columns"):
             raise InputError(f"{name} is a data frame. Put time last: pass frame.to_numpy().T.")
-        if type(x) is not np.ndarray or x.dtype not in (np.float32, np.float64):
+        if type(x) is not np.ndarray or x.dtype not in (np.float64, np.float32):
             x = as_floats(x, name)
-        x = torch.from_numpy(np.require(x, requirements=("C", "W", "A")))
+        x = torch.from_numpy(x if x.flags.carray else x.copy())
     if x.is_complex():
         raise InputError(f"{name} is not an array of real numbers: it holds {x.dtype}.")
     if x.ndim == 0:
@@ -59,7 +68,7 @@ def may_have_gaps(x: Tensor, name: str, largest: float) -> bool:
         return True
     if x.numel() == 0:
         return False
-    x = x.detach()
+    x = x.detach() if x.requires_grad else x
     low, high = map(float, x.aminmax())
     gaps = not (math.isfinite(low) and math.isfinite(high))
     if gaps:
