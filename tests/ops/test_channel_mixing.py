@@ -93,6 +93,7 @@ def test_composes_with_cuda_graphs():
         ({"key": torch.zeros(3, 4, 5, 1, 8)}, "key must have shape"),
         ({"value": torch.zeros(3, 4, 5, 2, 8).half()}, "one type"),
         ({"mask": torch.ones(3, 4)}, r"mask must have shape \[3, 4, 5\]"),
+        ({"mask": torch.zeros(3, 4, 5)}, "must be boolean"),
     ],
 )
 def test_refusals(change, message):

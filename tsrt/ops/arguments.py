@@ -52,6 +52,8 @@ def expand_mask(name: str, mask: Tensor | None, shape: Sequence[int]) -> Tensor 
             f"{name} must have shape {list(shape)}, or 1 along axes that share it, "
             f"not {list(mask.shape)}."
         )
+    if mask.is_floating_point():  # 0 means "keep" in an additive mask, and "drop" in one of 0 and 1
+        raise InputError(f"{name} must be boolean, true where a value counts, not {mask.dtype}.")
     return mask.bool().expand(*shape)
 
 
