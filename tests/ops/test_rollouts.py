@@ -28,7 +28,9 @@ def score(request, triton_device):
 
     def run(values, target=None, **options):
         options = {
-            name: torch.tensor(value, dtype=torch.float64, device=triton_device)
+            name: torch.tensor(
+                value, dtype=None if name == "valid" else torch.float64, device=triton_device
+            )
             if isinstance(value, list)
             else value
             for name, value in {"values": values, "target": target, **options}.items()
@@ -79,7 +81,7 @@ def test_groups_without_variance_give_exactly_no_advantage(score):
 
 
 def test_invalid_rollouts_are_dropped_or_given_a_reward(score):
-    values, valid = [[1, 3, 100, NAN]], [[1, 1, 0, 1]]
+    values, valid = [[1, 3, 100, NAN]], [[True, True, False, True]]
     assert score(values, valid=valid, standardize=False)[1] == [[-1, 1, 0, 0]]
     rewards, advantages, _ = score(values, valid=valid, invalid_reward=-0.1)
     assert rewards == [[1, 3, -0.1, -0.1]]
