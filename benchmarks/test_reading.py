@@ -51,4 +51,4 @@ def long_file(request, tmp_path_factory):
 def test_reading(measure, long_file, reader):
     path, case = long_file
     memory = {"peak_MB": int(python(PEAK_GROWTH, reader, path))} if sys.platform == "linux" else {}
-    measure(case, reader, lambda: READERS[reader](path), rounds=3, **memory)
+    measure(case, reader, lambda: READERS[reader](path), rounds=15, **memory)

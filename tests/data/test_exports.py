@@ -163,3 +163,12 @@ def test_a_nameless_index_of_years_is_the_time():
     assert panel.series[0].values.tolist() == [wave(40).tolist()]
     assert next_times(panel) == ["2020"]
     assert read(dated(DAYS).set_axis(range(1900, 1960))).targets == ("y",)
+
+
+@pytest.mark.parametrize("name", ["sales, net", "sales\nnet", 'sales "net"'])
+def test_quotes_in_the_header_alone(tmp_path, name):
+    frame = pd.DataFrame({"date": DAYS, name: wave(60)})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    (series,) = read_panel(tmp_path / "a.csv").series
+    assert " ".join(series.targets[0].split()) == " ".join(name.split())
+    np.testing.assert_allclose(series.values[0], wave(60))

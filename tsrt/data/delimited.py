@@ -121,7 +121,10 @@ def _parse(
 
     def read(threads: bool) -> pa.Table:
         names = [str(position) for position in range(width)]
-        quoted = data.find(b'"') >= 0
+        # Looking for line breaks in quotes takes one thread, and often only the header has quotes.
+        first_line = data[: data.find(b"\n") + 1]
+        unclosed = first_line.count(b'"') % 2 == 1 or b"\r" in first_line[:-2]
+        quoted = unclosed or data.find(b'"', len(first_line)) >= 0
         return pa.csv.read_csv(
             pa.BufferReader(data),
             pa.csv.ReadOptions(
@@ -132,7 +135,7 @@ def _parse(
             ),
             pa.csv.ParseOptions(
                 delimiter=separator,
-                quote_char='"' if quoted else False,
+                quote_char='"' if quoted or (b'"' in first_line and not start) else False,
                 newlines_in_values=quoted,
                 ignore_empty_lines=False,
                 invalid_row_handler=None if threads else set_aside,
