@@ -93,7 +93,9 @@ def test_agrees_with_chronos_forecasting(form, exact, auto, upstream):
         return np.abs(ours[..., :steps, :].reshape(expected.shape) - expected) / deviation
 
     assert error(exact).max() < 1e-4
-    assert error(auto).mean() < 1e-3
+    # oneDNN, which `auto` takes on AMX, also rounds each product's result to bfloat16.
+    rounds_results = auto.engine.model.blocks[0].up.backend == "onednn"
+    assert error(auto).mean() < (2.5e-3 if rounds_results else 1e-3)
 
 
 def test_two_points(exact, upstream):
