@@ -4,11 +4,13 @@ The user's module is never restructured. A twin that shares its memory takes the
 and `whole_model` hands the twin's weights back.
 """
 
+import atexit
 import copy
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -31,6 +33,16 @@ ItemT = TypeVar("ItemT")
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
+@cache
+def _linger_at_exit() -> None:
+    """Let gloo's threads free the last collective's tensors before Python shuts down.
+
+    They need the interpreter's lock for that, and asking for it any later aborts the process.
+    Destroying the process group does not join them while DDP or a device mesh refers to it.
+    """
+    atexit.register(time.sleep, 0.5)
+
+
 class Replica:
     def __init__(self, objective: Objective, config: TrainingConfig) -> None:
         self.config, self.metrics = config, Metrics()
@@ -46,6 +58,8 @@ class Replica:
             ],
         )
         self.rank, self.processes = self.accelerator.process_index, self.accelerator.num_processes
+        if self.processes > 1:
+            _linger_at_exit()
         if launched and self.device.type == "cuda":
             self.device = self.accelerator.device
         if config.batch_size < self.processes:
