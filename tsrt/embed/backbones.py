@@ -14,13 +14,12 @@ from torch import Tensor
 from tsrt.data.tasks import Floats
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import MAX_GRAPH_TOKENS, Function, GraphRunner, bucket
+from tsrt.models.graphs import MAX_GRAPH_TOKENS, Function, bucket, graphs_for
 from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 from tsrt.models.moment.model import Moment
 from tsrt.models.moment.windows import packed_windows
 from tsrt.ops.attention import Segments
-from tsrt.ops.backends import unavailable
 from tsrt.ops.patching import EPSILON
 
 Indices = NDArray[np.intp]
@@ -47,10 +46,9 @@ class Backbone(ABC):
 
     extra_tokens = 0  # in each row, beside its patches
 
-    def __init__(self, forward: Function, device: torch.device) -> None:
+    def __init__(self, forward: Function, device: torch.device, head_width: int) -> None:
         self.forward, self.device = forward, device
-        graphed = device.type == "cuda" and not unavailable("triton", device)
-        self.graphs = GraphRunner(forward, device) if graphed else None
+        self.graphs = graphs_for(forward, device, head_width)
         self.lock = threading.Lock()  # graphs share memory, and a CPU pass takes every core
 
     @abstractmethod
@@ -65,7 +63,7 @@ class Backbone(ABC):
 class MomentBackbone(Backbone):
     def __init__(self, model: Moment, device: torch.device, dtype: torch.dtype) -> None:
         self.model, self.config = pack(model, device, dtype), model.config
-        super().__init__(partial(_moment_pass, self.model), device)
+        super().__init__(partial(_moment_pass, self.model), device, model.config.head_width)
 
     def split(self, case: Floats) -> Iterator[Piece]:
         known = ~np.isnan(case)
@@ -105,7 +103,7 @@ class Chronos2Backbone(Backbone):
 
     def __init__(self, model: Chronos2, device: torch.device, dtype: torch.dtype) -> None:
         self.model, self.config = pack(model, device, dtype), model.config
-        super().__init__(partial(_chronos2_pass, self.model), device)
+        super().__init__(partial(_chronos2_pass, self.model), device, model.config.head_width)
 
     def split(self, case: Floats) -> Iterator[Piece]:
         patch = self.config.patch

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tsrt.ops.attention import TRITON_WIDTHS
+from tsrt.ops.backends import unavailable
+
 Function = Callable[[list[Tensor]], Tensor]
 MAX_GRAPHS = 128
 MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
@@ -63,6 +66,13 @@ class GraphRunner:
             return result
 
         return replay
+
+
+def graphs_for(function: Function, device: torch.device, head_width: int) -> GraphRunner | None:
+    """A runner for a model on `segment_attention`, or None where graphs would not pay."""
+    # Bucketed segments are cheap only in the kernel; the definition would pad them all.
+    has_kernel = head_width in TRITON_WIDTHS and not unavailable("triton", device)
+    return GraphRunner(function, device) if device.type == "cuda" and has_kernel else None
 
 
 @cache

@@ -9,10 +9,8 @@ from torch import Tensor
 
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import MAX_GRAPH_TOKENS, GraphRunner
+from tsrt.models.graphs import MAX_GRAPH_TOKENS, graphs_for
 from tsrt.models.layers import pack
-from tsrt.ops.attention import TRITON_WIDTHS
-from tsrt.ops.backends import unavailable
 
 
 class Engine:
@@ -20,11 +18,7 @@ class Engine:
         self.config, self.device = model.config, device
         self.model = packed = pack(model, device, dtype)
         self.forward = lambda tensors: packed(Tokens.unflatten(tensors))
-        self.graphs: GraphRunner | None = None
-        # Bucketed segments are cheap only in the kernel; the definition would pad them all.
-        has_kernel = self.config.head_width in TRITON_WIDTHS and not unavailable("triton", device)
-        if device.type == "cuda" and has_kernel:
-            self.graphs = GraphRunner(self.forward, device)
+        self.graphs = graphs_for(self.forward, device, self.config.head_width)
         self._lock = threading.Lock()
 
     @torch.inference_mode()
