@@ -15,16 +15,6 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return torch.device(request.param)
-
-
 @pytest.fixture
 def data_folder(request):
     return request.config.getoption("--data") or pytest.skip("needs --data FOLDER")

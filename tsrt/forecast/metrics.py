@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from tsrt.data.tasks import Floats
 
-METRICS = ("MAE", "MSE", "MASE", "WQL", "coverage")
 _SUMS = ("points", "absolute", "squared", "scaled", "scaled_points", "pinball", "size", "covered")
 
 
