@@ -1,5 +1,5 @@
-// activation(norm(x) W' + bias) + residual in one pass, on AVX-512. tsrt/ops/linear.py holds
-// the definition and packs the weights.
+// activation(norm(x) W' + bias) + residual in one pass, on AVX-512 or AVX2. tsrt/ops/linear.py
+// holds the definition and packs the weights.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,12 @@
 namespace tsrt {
 
 // Weights are [panels][words][kPanel]. A word is 32 bits of one output's row: a float32, two
-// neighbouring bfloat16 or four int8. An int8 row ends with two more words: -128 times its sum, and
-// its scale. With a gated activation, a panel holds its gates, then their values.
+// neighbouring bfloat16 or int16, or four int8. An integer row ends with its scale, and for int8
+// -128 times its sum comes before that. With a gated activation, a panel holds its gates, then
+// their values.
 constexpr int kPanel = 48;
 
-enum class Type { float32, bfloat16, int8 };
+enum class Type { float32, bfloat16, int8, int16 };
 
 enum class Activation { none, relu, gelu, gated_gelu, gated_silu };
 

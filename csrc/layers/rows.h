@@ -1,67 +1,64 @@
-// A row of x made ready for the product: normalised, and in the weights' type. AVX-512 only.
+// A row of x made ready for the product: normalised, and in the weights' type.
 #pragma once
-
-#include <immintrin.h>
 
 #include <cmath>
 #include <cstdint>
 
-#include "common/simd.h"
+#include "layers/lanes.h"
 #include "layers/linear.h"
-
-#define TSRT_AVX512 \
-  __attribute__((flatten, target("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,avx512vnni")))
 
 namespace tsrt {
 
-TSRT_AVX512 inline __mmask16 first_lanes(int64_t count) {
-  return count >= 16 ? 0xffff : (1u << count) - 1;
-}
-
-TSRT_AVX512 inline void store_lanes(void* to, int64_t at, __m512 value, __mmask16 lanes, bool bfloat16) {
-  if (bfloat16 && lanes == 0xffff)
-    store(static_cast<uint16_t*>(to) + at, _mm512_cvtneps_pbh(value));
-  else if (bfloat16)
-    _mm256_mask_storeu_epi16(static_cast<uint16_t*>(to) + at, lanes,
-                             (__m256i)_mm512_cvtneps_pbh(value));
-  else
-    _mm512_mask_storeu_ps(static_cast<float*>(to) + at, lanes, value);
-}
-
-TSRT_AVX512 inline float sum_lanes(__m512 value) {
+// The sum over a row of term(x - mean).
+template <int Lanes, class Term>
+inline float sum_row(const float* x, int64_t inputs, float mean, const Term& term) {
+  Vector<Lanes> total{};
+  for (int64_t i = 0; i < inputs; i += Lanes) {
+    const FirstLanes<Lanes> lanes(inputs - i);
+    total += term(lanes.of(lanes.read(x + i) - mean));
+  }
   float sum = 0;
-  for (int lane = 0; lane < 16; ++lane) sum += value[lane];
+  for (int lane = 0; lane < Lanes; ++lane) sum += total[lane];
   return sum;
 }
 
-// What the norm subtracts from a row, and then multiplies it by.
+// What the norm subtracts from a row, and then multiplies it by. `squares` is the sum of the
+// centred row's, which int16 needs with or without a norm.
+template <int Lanes>
 struct Norm {
-  float mean = 0, scale = 1;
+  float mean = 0, squares = 0, scale = 1;
 
-  TSRT_AVX512 Norm(const Linear& call, int64_t row) {
-    if (call.norm_eps < 0) return;
+  Norm(const Linear& call, int64_t row) {
+    const bool normed = call.norm_eps >= 0;
+    if (!normed && call.type != Type::int16) return;
     const float* x = static_cast<const float*>(call.x) + row * call.inputs;
-    __m512 total{}, squares{};
-    for (int64_t i = 0; call.centre && i < call.inputs; i += 16)
-      total += _mm512_maskz_loadu_ps(first_lanes(call.inputs - i), x + i);
-    mean = sum_lanes(total) / call.inputs;
-    for (int64_t i = 0; i < call.inputs; i += 16) {
-      const __mmask16 lanes = first_lanes(call.inputs - i);
-      const __m512 value = _mm512_maskz_mov_ps(lanes, _mm512_maskz_loadu_ps(lanes, x + i) - mean);
-      squares += value * value;
-    }
-    scale = 1 / std::sqrt(sum_lanes(squares) / call.inputs + call.norm_eps);
+    if (call.centre) mean = sum_row<Lanes>(x, call.inputs, 0, [](auto v) { return v; }) / call.inputs;
+    squares = sum_row<Lanes>(x, call.inputs, mean, [](auto v) { return v * v; });
+    if (normed) scale = 1 / std::sqrt(squares / call.inputs + call.norm_eps);
   }
 };
 
-TSRT_AVX512 inline void convert_row(const Linear call, int64_t row, void* to) {
+template <int Lanes>
+inline void convert_row(const Linear call, int64_t row, void* to) {
   const float* x = static_cast<const float*>(call.x) + row * call.inputs;
-  const Norm norm(call, row);
-  for (int64_t i = 0; i < call.inputs; i += 16) {
-    const __mmask16 lanes = first_lanes(call.inputs - i);
-    const __m512 value = (_mm512_maskz_loadu_ps(lanes, x + i) - norm.mean) * norm.scale;
-    store_lanes(to, i, value, lanes, call.type == Type::bfloat16);
+  const Norm<Lanes> norm(call, row);
+  for (int64_t i = 0; i < call.inputs; i += Lanes) {
+    const FirstLanes<Lanes> lanes(call.inputs - i);
+    lanes.write(to, i, (lanes.read(x + i) - norm.mean) * norm.scale, call.type == Type::bfloat16);
   }
+}
+
+// Writes the row as int16, and then its scale. See tsrt/ops/quantizing.py.
+TSRT_AVX2 inline void round_row(const Linear call, int64_t row, float* to) {
+  const float* x = static_cast<const float*>(call.x) + row * call.inputs;
+  const Norm<8> norm(call, row);
+  const float step = std::max(std::sqrt(norm.squares), 1e-18f) / 32767, inverse = 1 / step;
+  for (int64_t i = 0; i < call.inputs; i += 16) {
+    const __m256i low = _mm256_cvtps_epi32((load<8>(x + i) - norm.mean) * inverse);
+    const __m256i high = _mm256_cvtps_epi32((load<8>(x + i + 8) - norm.mean) * inverse);
+    store(to + i / 2, _mm256_permute4x64_epi64(_mm256_packs_epi32(low, high), 0xd8));
+  }
+  to[call.inputs / 2] = step * norm.scale;
 }
 
 // The Hadamard transform of 16 * Vectors values, unscaled.
@@ -95,7 +92,7 @@ TSRT_AVX512 inline void quantize_row(const Linear call, int64_t row, float* rota
   if constexpr (Vectors > 1)
     if (call.inputs % (16 * Vectors)) return quantize_row<Vectors / 2>(call, row, rotated, to);
   using Bits = Vector<16, uint32_t>;
-  const Norm norm(call, row);
+  const Norm<16> norm(call, row);
   Bits largest{};  // compared as integers, so that a NaN wins and reaches the result
   for (int64_t i = 0; i < call.inputs; i += 16 * Vectors) {
     __m512 block[Vectors];

@@ -1,11 +1,11 @@
-"""bfloat16 and int8 on trained weights, whose outliers random ones lack."""
+"""The narrow precisions on trained weights, whose outliers random ones lack."""
 
 import numpy as np
 import pytest
-import torch
 
 import tsrt
 from tests.embed import moments
+from tsrt.models.hardware import PRECISIONS
 from tsrt.models.moment.checkpoint import stored_names
 from tsrt.models.moment.config import BASE
 from tsrt.ops.linear import has_kernel
@@ -31,16 +31,18 @@ def moment_on_flan_t5():
     return tsrt.Encoder(model, "cpu", "float32")
 
 
-@pytest.mark.skipif(not has_kernel(torch.int8), reason="needs AVX-512 VNNI")
 @pytest.mark.parametrize(
     ("load", "bounds"),
     [
-        (chronos2, {"bfloat16": 0.01, "int8": 0.03}),
-        (moment_on_flan_t5, {"bfloat16": 0.02, "int8": 0.1}),
+        (chronos2, {"bfloat16": 0.01, "int16": 0.002, "int8": 0.03}),
+        (moment_on_flan_t5, {"bfloat16": 0.02, "int16": 0.01, "int8": 0.1}),
     ],
     ids=["chronos-2", "moment"],
 )
 def test_how_far_a_precision_moves_an_embedding(load, bounds):
+    bounds = {name: bound for name, bound in bounds.items() if has_kernel(PRECISIONS[name])}
+    if not bounds:
+        pytest.skip("needs AVX2")
     exact, samples = load(), [moments.walks(8, 96), moments.walks(4, 512)]
     embeddings = [exact.embed(X) for X in samples]
     for precision, bound in bounds.items():

@@ -279,7 +279,7 @@ def test_a_damaged_folder_is_refused(folder, damage, message):
 
 
 def test_int8_is_refused():
-    with pytest.raises(tsrt.InputError, match="auto, float32 or bfloat16, not 'int8'"):
+    with pytest.raises(tsrt.InputError, match="auto, float32, bfloat16 or int16, not 'int8'"):
         LocalLLM(tiny_model(), tiny_tokenizer(), "cpu", "int8")
     with pytest.raises(tsrt.InputError, match="not 'int8'"):  # before looking for the model
         LocalLLM.from_pretrained("./absent", "cpu", "int8")

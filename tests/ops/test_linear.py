@@ -13,7 +13,7 @@ from tsrt.ops.linear import PackedLinear, has_kernel
 
 def require(backend, dtype):
     if backend == "cpp" and not has_kernel(dtype):
-        pytest.skip("needs AVX-512")
+        pytest.skip(f"needs the instructions for {dtype}")
     if backend == "onednn" and not onednn.supports(dtype):
         pytest.skip("needs oneDNN")
 
@@ -89,6 +89,46 @@ def test_int8_matches_integer_arithmetic(backend, rows, inputs, outputs, extras)
     assert errors.max() < 5e-3
 
 
+@pytest.mark.parametrize("backend", ["torch", "cpp"])
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    rows=st.sampled_from([1, 5, 6, 7, 300]),
+    inputs=st.sampled_from([16, 48, 576, 3072]),
+    outputs=st.integers(1, 150),
+    activation=st.sampled_from(sorted(ACTIVATIONS)),
+    extras=st.tuples(*[st.booleans()] * 3),
+)
+def test_int16_is_close_to_float64(backend, rows, inputs, outputs, activation, extras):
+    require(backend, torch.int16)
+    has_norm, centre, is_narrow = extras
+    torch.manual_seed(0)
+    height = outputs * (2 if activation.startswith("gated") else 1)
+    weight, bias = torch.randn(height, inputs) / inputs**0.5, torch.randn(height)
+    x = (1 + torch.randn(rows, inputs)).to(torch.bfloat16 if is_narrow else torch.float32)
+    residual = torch.randn(rows, outputs)
+
+    y = x.double().numpy()
+    if has_norm:
+        y = y - centre * y.mean(-1, keepdims=True)
+        y = y / np.sqrt((y**2).mean(-1, keepdims=True) + 1e-6)
+    y = ACTIVATIONS[activation](y @ weight.double().numpy().T + bias.numpy()) + residual.numpy()
+
+    options = {"norm_eps": 1e-6 if has_norm else None, "centre": centre, "activation": activation}
+    found = PackedLinear(weight, bias, dtype=torch.int16, backend=backend, **options)(x, residual)
+    np.testing.assert_allclose(found, y, atol=2e-3 * max(np.abs(y).max(), 1))
+
+
+@pytest.mark.parametrize("inputs", [16, 768, 65_536])
+def test_int16_sums_do_not_overflow_when_rows_are_parallel(inputs):
+    require("cpp", torch.int16)
+    torch.manual_seed(0)
+    rows = torch.stack([torch.ones(inputs), torch.eye(1, inputs)[0], torch.randn(inputs)])
+    rows = torch.cat([rows, -1e6 * rows, 1e-6 * rows, 0 * rows])
+    found = PackedLinear(rows, dtype=torch.int16, backend="cpp")(rows)
+    lengths = rows.norm(dim=1)
+    assert ((found - rows @ rows.T).abs() <= 5e-3 * lengths * lengths[:, None]).all()
+
+
 def test_int8_keeps_its_resolution_beside_a_huge_value():
     torch.manual_seed(0)
     weight, x = torch.randn(64, 768), torch.randn(20, 768)
@@ -110,7 +150,7 @@ def test_any_thread_count_gives_the_same_bits(threads):
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16, torch.int8])
 def test_nan_stays_in_its_row_and_survives_relu(dtype):
     x = torch.ones(9, 64)
     x[4, 0] = torch.nan

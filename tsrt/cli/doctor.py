@@ -70,7 +70,7 @@ def _describe(device: "torch.device") -> str:
     else:
         threads = torch.get_num_threads()
         facts = f"{platform.machine()}, {_SIMD.get(_layers.simd_lanes())}, {threads} threads"
-        backend = PackedLinear(torch.zeros(2, 2, dtype=PRECISIONS[precision])).backend
+        backend = PackedLinear(torch.zeros(16, 16), dtype=PRECISIONS[precision]).backend
         products = {"cpp": "tsrt's kernel", "onednn": "oneDNN"}.get(backend, "torch")
     return f"{facts}; precision auto is {precision}; matrix products on {products}"
 

@@ -11,7 +11,8 @@ _PANEL = "Model"
 Model = Annotated[str, typer.Option(help="A hub name or a folder.", rich_help_panel=_PANEL)]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=_PANEL)]
 Precision = Annotated[
-    str, typer.Option(help="auto, float32, bfloat16, or int8 on a CPU.", rich_help_panel=_PANEL)
+    str,
+    typer.Option(help="auto, float32, bfloat16, int16 or int8.", rich_help_panel=_PANEL),
 ]
 Period = Annotated[
     int | None,

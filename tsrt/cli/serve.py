@@ -32,7 +32,7 @@ def command(
     ] = None,
     device: Annotated[str | None, _option("Models", None, "auto, cpu, cuda or cuda:N.")] = None,
     precision: Annotated[
-        str | None, _option("Models", None, "auto, float32, bfloat16 or int8.")
+        str | None, _option("Models", None, "auto, float32, bfloat16, int16 or int8.")
     ] = None,
     host: Annotated[
         str | None, _option("Network", "ADDRESS", "127.0.0.1 by default. Others need a key.")

@@ -26,6 +26,7 @@ from tsrt.llm import Chat, LocalLLM, load_pretrained
 from tsrt.models.checkpoints import CONFIG
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.hardware import PRECISIONS, resolve_device
+from tsrt.ops.linear import float_type
 
 if TYPE_CHECKING:
     from tsrt.training.loop import Result
@@ -150,7 +151,7 @@ class _Run:
         if self.is_main:
             from tsrt.training.replica import twin
 
-            cast = twin(self.llm).to("cpu", PRECISIONS[self.forecaster.precision])
+            cast = twin(self.llm).to("cpu", float_type(PRECISIONS[self.forecaster.precision]))
             folders.write_llm(self.folder / place, cast, self.tokenizer)
 
     def _save(self) -> None:

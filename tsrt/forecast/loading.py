@@ -11,7 +11,7 @@ from tsrt.forecast.backbone import Backbone
 from tsrt.forecast.chronos import Chronos2Backbone, PipelineBackbone
 from tsrt.models import adapters, checkpoints
 from tsrt.models.chronos2.checkpoint import is_chronos2, load_chronos2
-from tsrt.models.hardware import PRECISIONS, resolve_device, resolve_precision
+from tsrt.models.hardware import FLOATS, PRECISIONS, resolve_device, resolve_precision
 from tsrt.models.pipelines import Pipeline, pipeline_name
 
 # By tsrt_kind or model_type. Each module has `load`, and is imported only when it is needed.
@@ -53,6 +53,6 @@ def load_backbone(
         )
     if title := pipeline_name(stored):
         # Their bfloat16 is not mixed, and its error is too large for a default.
-        chosen = "float32" if precision == "auto" else resolve_precision(chosen, place, int8=False)
+        chosen = "float32" if precision == "auto" else resolve_precision(chosen, place, FLOATS)
         return PipelineBackbone(Pipeline(name, title, place, PRECISIONS[chosen], revision), chosen)
     return Chronos2Backbone(load_chronos2(name, revision), place, chosen)

@@ -23,6 +23,7 @@ from tsrt.forecast.splits import Split, split_by_time
 from tsrt.models import checkpoints
 from tsrt.models.chronos2.checkpoint import load_chronos2
 from tsrt.models.chronos2.model import Chronos2
+from tsrt.models.hardware import FLOATS
 from tsrt.training.config import MAX_BATCH_SIZE, Lora, TrainingConfig
 
 Method = Literal["lora", "full"]
@@ -97,7 +98,7 @@ def fine_tune(
         raise InputError(f"method must be lora or full, not {method!r}.")
     if isinstance(model, Forecaster):
         device = device or str(model.device)
-        precision = precision or model.precision.replace("int8", "auto")
+        precision = precision or (model.precision if model.precision in FLOATS else "auto")
     rank = whole_number("lora_rank", lora_rank)
     every = max(whole_number("steps", steps) // 10, 1) if validate_every is None else validate_every
     config = TrainingConfig(

@@ -12,7 +12,7 @@ from tsrt.llm.attention import HeadNorm, Rows, cached_attention
 from tsrt.llm.weights import matrix, whole
 from tsrt.ops.activation import Activation
 from tsrt.ops.backends import Backend
-from tsrt.ops.linear import PackedLinear
+from tsrt.ops.linear import PackedLinear, float_type
 from tsrt.ops.norm import rms_norm
 
 
@@ -37,7 +37,7 @@ class Decoder:
     _whole_head: PackedLinear | None
 
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+        self.device, self.products, self.dtype = device, dtype, float_type(dtype)
         self.shapes = _shapes(model)
         body = model.model
         self.kv_heads = model.config.num_key_value_heads
@@ -47,7 +47,7 @@ class Decoder:
         self.eps = body.norm.variance_epsilon
         self.gain = self._floats(body.norm.weight)
         self.layers = [self._pack_layer(layer) for layer in body.layers]
-        self.embeddings = whole(body.embed_tokens.weight).to(device, dtype, copy=True)
+        self.embeddings = whole(body.embed_tokens.weight).to(device, self.dtype, copy=True)
         self._load_head(model)
 
     def refresh(self, model: Any, in_place: bool) -> None:
@@ -86,7 +86,7 @@ class Decoder:
         if allowed is not None:
             return PackedLinear(self.head_rows[allowed].float())
         if self._whole_head is None:  # constrained answers never need it
-            self._whole_head = PackedLinear(self.head_rows)
+            self._whole_head = PackedLinear(self.head_rows, dtype=self.products)
         return self._whole_head
 
     def _load_head(self, model: Any) -> None:
@@ -128,6 +128,7 @@ class Decoder:
         return PackedLinear(
             joined,
             torch.cat(biases) if biases else None,
+            dtype=self.products,
             norm_eps=None if norm is None else norm.variance_epsilon,
             activation=activation,
         )

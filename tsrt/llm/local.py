@@ -22,11 +22,13 @@ from tsrt.llm.loading import load_pretrained
 from tsrt.llm.prompts import read_prompt
 from tsrt.llm.sampling import Row, batches, complete
 from tsrt.llm.weights import obstacle, unwrap
-from tsrt.models.hardware import PRECISIONS, resolve_device, resolve_precision
+from tsrt.models.hardware import FLOATS, PRECISIONS, resolve_device, resolve_precision
 from tsrt.ops.backends import Backend
+from tsrt.ops.linear import float_type
 
 logger = logging.getLogger(__name__)
 KEPT_GRAMMARS = 256
+_PRECISIONS = (*FLOATS, "int16")
 
 
 class LocalLLM(LLM):
@@ -48,7 +50,7 @@ class LocalLLM(LLM):
     ) -> None:
         model = _causal_model(model)
         place = resolve_device(device)
-        dtype = PRECISIONS[resolve_precision(precision, place, int8=False)]
+        dtype = PRECISIONS[resolve_precision(precision, place, _PRECISIONS)]
         self._lock = threading.Lock()
         self._engine: Engine
         with self._exclusive():
@@ -71,11 +73,11 @@ class LocalLLM(LLM):
     ) -> Self:
         """Load a hub name or a folder."""
         place = resolve_device(device)
-        precision = resolve_precision(precision, place, int8=False)
+        precision = resolve_precision(precision, place, _PRECISIONS)
         model, tokenizer = load_pretrained(name)  # mapped from its files, so it costs no copy
         if obstacle(model):
             del model  # casting it would round its rotary frequencies too
-            model = load_pretrained(name, PRECISIONS[precision])[0].to(place)
+            model = load_pretrained(name, float_type(PRECISIONS[precision]))[0].to(place)
         return cls(model, tokenizer, place, precision)
 
     def refresh(self, model: Any) -> None:

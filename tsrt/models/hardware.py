@@ -2,14 +2,17 @@
 
 import platform
 import re
+from collections.abc import Collection
 
 import torch
 
+from tsrt import _layers
 from tsrt.errors import InputError, warn
 from tsrt.ops import onednn
 from tsrt.ops.linear import has_kernel
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
+FLOATS = {"float32": torch.float32, "bfloat16": torch.bfloat16}  # all that a plain module runs in
+PRECISIONS = FLOATS | {"int16": torch.int16, "int8": torch.int8}
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -26,19 +29,25 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
 
 
-def resolve_precision(precision: str, device: torch.device, *, int8: bool = True) -> str:
-    """The name of a precision. `int8` is False for a model that does not run on packed layers."""
+def resolve_precision(
+    precision: str, device: torch.device, choices: Collection[str] = tuple(PRECISIONS)
+) -> str:
+    """The name of a precision, among the `choices` that the model has."""
     if precision == "auto":
-        return "bfloat16" if has_native_bfloat16(device) else "float32"
-    *names, last = [name for name in PRECISIONS if int8 or name != "int8"]
-    if precision not in (*names, last):
+        if has_native_bfloat16(device):
+            return "bfloat16"
+        is_avx2 = device.type == "cpu" and _layers.simd_lanes() == 8
+        return "int16" if is_avx2 and "int16" in choices else "float32"
+    if precision not in choices:
+        *names, last = choices
         raise InputError(
             f"precision must be auto, {', '.join(names)} or {last}, not {precision!r}."
         )
-    if precision == "int8" and device.type != "cpu":
-        raise InputError("int8 runs on the CPU only. Use device cpu, or precision auto.")
-    if precision == "int8" and not has_kernel(torch.int8):
-        warn("This CPU lacks AVX-512 VNNI, so int8 will be slower than precision auto.")
+    if precision not in FLOATS and device.type != "cpu":
+        raise InputError(f"{precision} runs on the CPU only. Use device cpu, or precision auto.")
+    if precision not in FLOATS and not has_kernel(PRECISIONS[precision]):
+        needs = "AVX-512 VNNI" if precision == "int8" else "AVX2"
+        warn(f"This CPU lacks {needs}, so {precision} will be slower than precision auto.")
     return precision
 
 

@@ -20,7 +20,8 @@ from tsrt.ops.backends import Backend, address, choose, register, self_check
 from tsrt.ops.norm import rms_norm
 
 _ACTIVATIONS = get_args(Activation)
-_TYPES = (torch.float32, torch.bfloat16, torch.int8)
+_TYPES = (torch.float32, torch.bfloat16, torch.int8, torch.int16)
+_NARROW = (torch.bfloat16, torch.int8)  # products that lose little by a bfloat16 x
 _HAS_BFLOAT16 = _layers.linear_supported(_TYPES.index(torch.bfloat16))
 _HUGE_PAGE = 2 << 20
 
@@ -28,12 +29,12 @@ _HUGE_PAGE = 2 << 20
 class PackedLinear(nn.Module):
     """The layer above, on the device of `weight`, with its product in `dtype`.
 
-    That is float32, bfloat16 or int8, and by default the type of `weight`. A layer whose inputs are
-    no multiple of 16 is not quantised. The result is float32 with a residual or a float32 product.
-    Otherwise it may be bfloat16.
+    That is float32, bfloat16, int16 or int8, and by default the type of `weight`. A layer whose
+    inputs are no multiple of 16 is not quantised. The result is float32 with a residual, or with a
+    float32 or int16 product. Otherwise it may be bfloat16.
 
-    "auto" takes our AVX-512 kernel, and elsewhere on the CPU oneDNN's packed product, which also
-    has the AMX units for bfloat16. "torch" is the definition, and the GPU's path, on cuBLAS.
+    "auto" takes our kernel for AVX-512 and AVX2, and elsewhere on the CPU oneDNN's packed product,
+    which also has the AMX units for bfloat16. "torch" is the definition, and the GPU's path.
     """
 
     def __init__(
@@ -53,12 +54,12 @@ class PackedLinear(nn.Module):
         self.outputs, self.inputs = weight.shape[0] // (1 + gated), weight.shape[1]
         self.norm_eps, self.activation, self.dtype = norm_eps, activation, dtype or weight.dtype
         self.centre = centre and norm_eps is not None
-        if self.dtype == torch.int8 and not quantizing.can_quantize(self.inputs):
+        if not self.dtype.is_floating_point and not quantizing.can_quantize(self.inputs):
             self.dtype = torch.float32
         self.backend = _choose(backend, weight, self.dtype)
         self.step: Tensor | None = None
-        if self.dtype == torch.int8:
-            weight, self.step = quantizing.quantize_weight(weight)
+        if not self.dtype.is_floating_point:
+            weight, self.step = quantizing.quantize_weight(weight, self.dtype)
         weight = weight.to(self.dtype)
         if self.backend == "cpp":
             self.weight = _pack_panels(weight, self.step, gated)
@@ -84,7 +85,7 @@ class PackedLinear(nn.Module):
 
 def float_type(dtype: torch.dtype) -> torch.dtype:
     """The type in which values wait for a product in `dtype`."""
-    return torch.float32 if dtype == torch.int8 else dtype
+    return dtype if dtype.is_floating_point else torch.float32
 
 
 def has_kernel(dtype: torch.dtype) -> bool:
@@ -94,9 +95,9 @@ def has_kernel(dtype: torch.dtype) -> bool:
 
 def _choose(backend: Backend | Literal["onednn"], weight: Tensor, dtype: torch.dtype) -> str:
     if dtype not in _TYPES or not weight.is_floating_point():
-        raise InputError(f"Float weights pack as float32, bfloat16 or int8; not {dtype} ones.")
+        raise InputError(f"Float weights pack as float32, bfloat16, int16 or int8; not {dtype}.")
     bfloat16 = dtype == torch.bfloat16
-    has_onednn = weight.is_cpu and dtype != torch.int8 and onednn.supports(dtype)
+    has_onednn = weight.is_cpu and dtype.is_floating_point and onednn.supports(dtype)
     if backend == "onednn":
         if not has_onednn:
             raise InputError(f"oneDNN cannot multiply {dtype} on {weight.device} here.")
@@ -120,9 +121,10 @@ def _in_panels(rows: Tensor, gated: bool) -> Tensor:
 
 def _pack_panels(weight: Tensor, step: Tensor | None, gated: bool) -> Tensor:
     words = weight.contiguous().view(torch.int32)
+    if weight.dtype == torch.int8:
+        words = torch.cat([words, -128 * weight.sum(1, keepdim=True, dtype=torch.int32)], 1)
     if step is not None:
-        offset = -128 * weight.sum(1, keepdim=True, dtype=torch.int32)
-        words = torch.cat([words, offset, step.view(torch.int32)], 1)
+        words = torch.cat([words, step.view(torch.int32)], 1)
     words = _in_panels(words, gated).transpose(1, 2)
     # Every pass streams all the weights, and on 4 KB pages that outruns the TLB.
     memory = torch.empty(words.nbytes + _HUGE_PAGE, dtype=torch.uint8, device="cpu")
@@ -144,7 +146,7 @@ def _allocate(
     activation: int,
 ) -> Tensor:
     # An activation's result goes straight into the next product, so it can be written narrow.
-    narrow = dtype != torch.float32 and _HAS_BFLOAT16 and activation > 0 and residual is None
+    narrow = dtype in _NARROW and _HAS_BFLOAT16 and activation > 0 and residual is None
     return x.new_empty((*x.shape[:-1], outputs), dtype=torch.bfloat16 if narrow else torch.float32)
 
 
@@ -169,7 +171,7 @@ def _run_cpp(
         if residual.shape != out.shape or not residual.is_cpu:
             raise InputError(f"residual must be {list(out.shape)} on the CPU.")
         residual = residual.float().contiguous()
-    x_bfloat16 = x.dtype == torch.bfloat16 and dtype != torch.float32 and norm_eps is None
+    x_bfloat16 = x.dtype == torch.bfloat16 and dtype in _NARROW and norm_eps is None
     x = (x if x_bfloat16 else x.float()).contiguous()
     _layers.linear(
         *map(address, (x, weight, bias, residual, out)),

@@ -23,7 +23,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
 from tsrt.errors import InputError
-from tsrt.models.hardware import PRECISIONS, resolve_device, resolve_precision
+from tsrt.models.hardware import FLOATS, resolve_device, resolve_precision
 from tsrt.training.adapters import Adapters, plain_name
 from tsrt.training.config import TrainingConfig
 from tsrt.training.metrics import Metrics
@@ -61,7 +61,7 @@ class Replica:
             self.device = self.accelerator.device
         if config.batch_size < self.processes:
             raise InputError(f"batch_size must be at least {self.processes}: one for each process.")
-        self.dtype = PRECISIONS[resolve_precision(config.precision, self.device)]
+        self.dtype = FLOATS[resolve_precision(config.precision, self.device, FLOATS)]
         self.sharded = config.parallelism == "fsdp" and self.processes > 1
 
         self._plain = objective.model
