@@ -14,8 +14,7 @@ import pytest
 import torch
 
 import tsrt
-from benchmarks.test_chronos2 import make_series
-from tests.random_models import random_chronos2
+from benchmarks.test_chronos2 import make_series, ordered_chronos2
 from tsrt.models.chronos2.checkpoint import load_chronos2, save_chronos2
 
 HORIZON, CONTEXT = 24, 512
@@ -37,7 +36,7 @@ def on_gpu(case):
 
 @pytest.fixture(scope="module")
 def random_weights(tmp_path_factory):
-    save_chronos2(random_chronos2(), folder := tmp_path_factory.mktemp("chronos"))
+    save_chronos2(ordered_chronos2(), folder := tmp_path_factory.mktemp("chronos"))
     return folder
 
 

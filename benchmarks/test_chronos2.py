@@ -51,6 +51,17 @@ def targets(case, name):
     return {"default": 4, "best": 1} if is_short else {"default": 3}
 
 
+def ordered_chronos2():
+    """Random weights whose quantiles never cross, since tsrt sorts them and its peer does not."""
+    model = random_chronos2()
+    levels = torch.tensor(model.config.quantiles)[:, None]
+    with torch.no_grad():
+        for layer in model.head.down.parts[0], model.head.skip.parts[0]:
+            weight, bias = (x.unflatten(0, (len(levels), -1)) for x in layer.parameters())
+            weight[1:], bias[:] = weight[0], levels - 0.5
+    return model
+
+
 def make_series(lengths, horizon, covariates):
     rng = np.random.default_rng(0)
 
@@ -75,7 +86,7 @@ def load(tmp_path_factory):
     def checkpoint(device):
         if device == "cpu":
             return "amazon/chronos-2"
-        save_chronos2(random_chronos2(), folder := tmp_path_factory.mktemp("chronos"))
+        save_chronos2(ordered_chronos2(), folder := tmp_path_factory.mktemp("chronos"))
         return folder
 
     @cache

@@ -250,7 +250,7 @@ def test_one_graph_serves_other_lengths_and_values(encoder, device):
     engine = getattr(graphed.backbone, "engine", graphed.backbone)
     if device.type == "cpu":  # a replay reruns the function on the same buffers
         engine.graphs = GraphRunner(engine.forward, device)
-        engine.graphs.capture = lambda run: run
+        engine.graphs.capture = lambda run: (run, 0)
     for seed, lengths in enumerate([(100, 200, 30), (250, 3, 20, 40), (100, 200, 30)]):
         X = [walks(length, seed=seed) for length in lengths]
         close(graphed.embed(X), encoder.embed(X))

@@ -96,7 +96,7 @@ def pretend(rtx, exports, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "GPU A")
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=1))
-    monkeypatch.setattr(GraphRunner, "capture", lambda self, run: run)
+    monkeypatch.setattr(GraphRunner, "capture", lambda self, run: (run, 0))
 
     def build(name, **options):
         from tsrt.export.tensorrt_export import with_shapes

@@ -121,7 +121,7 @@ def test_prompts_go_to_flash_attn(triton_device, monkeypatch):
 def test_graphs_outlive_steps_prompts_and_refreshes(triton_device, monkeypatch):
     """On the CPU the kernels are interpreted, and a replay reruns the step on the same buffers."""
     if triton_device.type == "cpu":
-        monkeypatch.setattr(GraphRunner, "capture", lambda self, run: run)
+        monkeypatch.setattr(GraphRunner, "capture", lambda self, run: (run, 0))
     sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
     model = tiny_model(**sizes)
     llm = LocalLLM(model, None, triton_device, "float32", backend="triton")

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -23,7 +25,7 @@ def graphed(tiny_chronos, device):
         forecaster.backbone.engine.graphs = graphs.GraphRunner(
             forecaster.backbone.engine.forward, device
         )
-        forecaster.backbone.engine.graphs.capture = lambda run: run
+        forecaster.backbone.engine.graphs.capture = lambda run: (run, 0)
     return forecaster
 
 
@@ -45,6 +47,15 @@ def test_old_graphs_are_dropped(graphed, monkeypatch):
     np.testing.assert_array_equal(graphed.predict(series[:, :100], 4), first[0])
 
 
+def test_graphs_keep_a_bounded_memory(monkeypatch):
+    monkeypatch.setattr(graphs, "MAX_GRAPH_BYTES", 10_000)
+    runner = graphs.GraphRunner(lambda inputs: inputs[0], torch.device("cpu"))
+    runner.capture = lambda run: (run, 3000)
+    results = [runner([torch.full([size], size)]) for size in (1, 2, 3, 4, 1)]
+    assert len(runner.graphs) == 3
+    assert [x.tolist() for x in results[:2]] == [[1], [2, 2]]
+
+
 def test_a_forward_pass_reads_no_value_on_the_host(tiny_chronos):
     """Meta tensors have no values, so any synchronisation would raise."""
     from tsrt.models.layers import pack
@@ -62,3 +73,12 @@ def test_bulk_on_the_gpu_matches_the_cpu(tiny_chronos):
     expected = tsrt.Forecaster.from_pretrained(tiny_chronos, "cpu", "float32").predict(series, 24)
     found = tsrt.Forecaster.from_pretrained(tiny_chronos, "cuda").predict(series, 24)
     assert np.abs(found - expected).mean() < 5e-3
+
+
+@pytest.mark.gpu
+def test_overlapping_batches_and_callers_do_not_disturb_one_another(tiny_chronos):
+    forecaster = tsrt.Forecaster.from_pretrained(tiny_chronos, "cuda", "float32")
+    series = np.random.default_rng(0).normal(size=(4, 600, 512))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda x: forecaster.predict(x, 24, batch_size=70), series))
+    np.testing.assert_allclose(found, [forecaster.predict(x, 24) for x in series], atol=1e-4)

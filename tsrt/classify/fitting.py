@@ -75,8 +75,8 @@ def fit(
     runner = Packed(network, device, precision)
     columns = feature_columns(network.drawing.images, network.encoder.blocks)
     with _table(len(cases), network.head.in_features) as features:
-        for rows in runner.batches(cases, "Fitting", progress):
-            features[rows] = runner.features(cases[rows]).cpu().numpy()
+        for rows, found in runner.batches(runner.features, cases, "Fitting", progress):
+            features[rows] = found.numpy()
         head = fit_head(features, columns, codes, len(classes))
     network.head.load_state_dict({"weight": head.weight, "bias": head.bias}, assign=True)
     return Fit(runner, head.penalty, head.left_out)

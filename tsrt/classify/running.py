@@ -1,6 +1,6 @@
 """A network at inference: cases in, features or probabilities out, a bounded batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -17,6 +17,7 @@ from tsrt.data.tasks import Floats
 from tsrt.models import checkpoints
 from tsrt.models.exported.manifest import is_exported
 from tsrt.models.hardware import PRECISIONS, resolve_device, resolve_precision
+from tsrt.models.overlap import run_batches
 from tsrt.models.vision.engine import Engine
 from tsrt.progress import progress_bar
 
@@ -29,6 +30,7 @@ class Runner:
     drawing: Drawing
     classes: NDArray[Any]
     batch_images: int
+    device = torch.device("cpu")
 
     def logits(self, cases: Sequence[Floats]) -> Tensor:
         raise NotImplementedError
@@ -38,16 +40,24 @@ class Runner:
 
     def probabilities(self, cases: Sequence[Floats], progress: bool = True) -> Floats:
         result = np.empty((len(cases), len(self.classes)))
-        for rows in self.batches(cases, "Classifying", progress):
-            result[rows] = self.logits(cases[rows]).double().softmax(1).numpy()
+        for rows, logits in self.batches(self.logits, cases, "Classifying", progress):
+            result[rows] = logits.double().softmax(1).numpy()
         return result
 
-    def batches(self, cases: Sequence[Floats], label: str, progress: bool) -> Iterator[slice]:
+    def batches(
+        self,
+        run: Callable[[Sequence[Floats]], Tensor],
+        cases: Sequence[Floats],
+        label: str,
+        progress: bool,
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Each batch's rows, and `run`'s result for them on the CPU."""
         largest = max(case.size for case in cases)
         step = max(min(self.batch_images // self.drawing.views, BATCH_VALUES // largest), 1)
+        parts = [slice(start, start + step) for start in range(0, len(cases), step)]
         with progress_bar(label, len(cases), progress) as advance:
-            for start in range(0, len(cases), step):
-                yield slice(start, start + step)
+            for part in run_batches(lambda x: (x, run(cases[x]).cpu()), parts, self.device):
+                yield part
                 advance(step)
 
 
@@ -56,9 +66,9 @@ class Packed(Runner):
 
     def __init__(self, network: Network, device: str | torch.device, precision: str) -> None:
         self.network, self.drawing, self.classes = network, network.drawing, network.classes
-        self.place, resolved = (device, precision), resolve_device(device)
-        dtype = PRECISIONS[resolve_precision(precision, resolved)]
-        self.engine = Engine(network.encoder, resolved, dtype)
+        self.place, self.device = (device, precision), resolve_device(device)
+        dtype = PRECISIONS[resolve_precision(precision, self.device)]
+        self.engine = Engine(network.encoder, self.device, dtype)
         # An image's cost in a ViT's tokens, which is about a Swin's too.
         self.tokens = max(self.drawing.size[0] * self.drawing.size[1] // 16**2, 1)
         self.batch_images = self.engine.batch_size(self.tokens)
@@ -68,16 +78,15 @@ class Packed(Runner):
         return Packed, (self.network, *self.place)
 
     def features(self, cases: Sequence[Floats]) -> Tensor:
-        """[cases, features], on the engine's device."""
-        device = self.engine.device
+        """[cases, features], on the device."""
         is_small = self.engine.has_graph(len(cases) * self.drawing.views * self.tokens)
-        images = self.drawing.draw(cases, "cpu" if is_small else device).flatten(0, 1)
-        return self.engine(images, tokens=self.tokens, to=device).view(len(cases), -1)
+        images = self.drawing.draw(cases, "cpu" if is_small else self.device).flatten(0, 1)
+        return self.engine(images, tokens=self.tokens, to=self.device).view(len(cases), -1)
 
     @cached_property
     def head(self) -> list[Tensor]:
         """Moved at first use, since fitting fills it in after the backbone is packed."""
-        return [x.detach().to(self.engine.device) for x in self.network.head.parameters()]
+        return [x.detach().to(self.device) for x in self.network.head.parameters()]
 
     @torch.inference_mode()
     def logits(self, cases: Sequence[Floats]) -> Tensor:

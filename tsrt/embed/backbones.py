@@ -15,7 +15,7 @@ from tsrt.data.tasks import Floats
 from tsrt.models.chronos2.engine import Engine
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import tokenize
-from tsrt.models.graphs import MAX_GRAPH_TOKENS, bucket, graphs_for
+from tsrt.models.graphs import bucket, graphs_for
 from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 from tsrt.models.moment.model import Moment
@@ -61,7 +61,7 @@ class MomentBackbone(Backbone):
         self.model, self.config = pack(model, device, dtype), model.config
         self.forward, self.device = partial(_moment_pass, self.model), device
         self.graphs = graphs_for(self.forward, device, self.config.head_width)
-        self.lock = threading.Lock()  # graphs share memory, and a CPU pass takes every core
+        self.lock = threading.Lock()  # a CPU pass takes every core
 
     def split(self, case: Floats) -> Iterator[Piece]:
         known = ~np.isnan(case)
@@ -73,7 +73,8 @@ class MomentBackbone(Backbone):
         history = magnify_faint(history)
         patch, rows = self.config.patch, len(history)
         patches = -(-history.shape[1] // patch)
-        graphs = self.graphs if rows * patches <= MAX_GRAPH_TOKENS else None
+        budget = batch_tokens(self.device)
+        graphs = self.graphs if rows * patches <= budget else None
         if graphs:  # padding costs only the input layer, so these buckets can be few and coarse
             rows, patches = (1 << (size - 1).bit_length() for size in (rows, patches))
         series = np.full((rows, patches * patch), np.nan)
@@ -82,14 +83,14 @@ class MomentBackbone(Backbone):
 
         if not graphs:
             tokens = self.model.embed(torch.from_numpy(series).to(self.device)).tokens.flatten(0, 1)
-        for run, windows in packed_windows(valid, self.config.window, batch_tokens(self.device)):
-            with self.lock:
-                if graphs:
-                    size = bucket(len(run))
-                    inputs = map(torch.from_numpy, (series, np.resize(run, size)))
-                    states = graphs([*inputs, *windows.padded(size)])[: len(run)].clone()
-                else:
-                    places = torch.from_numpy(run).to(self.device)
+        for run, windows in packed_windows(valid, self.config.window, budget):
+            if graphs:
+                size = bucket(len(run))
+                inputs = map(torch.from_numpy, (series, np.resize(run, size)))
+                states = graphs([*inputs, *windows.padded(size)])[: len(run)]
+            else:
+                places = torch.from_numpy(run).to(self.device)
+                with self.lock:
                     states = self.model.encode(tokens[places], places, windows.to(self.device))
             yield States(states, run // patches, patches - 1 - run % patches)
 

@@ -21,6 +21,7 @@ from tsrt.models.exported.manifest import is_exported
 from tsrt.models.hardware import PRECISIONS, batch_tokens, resolve_device, resolve_precision
 from tsrt.models.moment.checkpoint import is_moment, load_moment, save_moment
 from tsrt.models.moment.model import Moment
+from tsrt.models.overlap import run_batches
 from tsrt.ops.attention import Segments
 from tsrt.progress import progress_bar
 
@@ -216,7 +217,7 @@ class Encoder:
             return results
 
         with progress_bar("Embedding", sum(batch.tokens for batch in batches), progress) as advance:
-            for results in batching.run_batches(run, batches, self.device.type == "cuda"):
+            for results in run_batches(run, batches, self.device):
                 yield from results
 
 

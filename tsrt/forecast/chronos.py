@@ -19,6 +19,7 @@ from tsrt.models.chronos2.config import Config
 from tsrt.models.chronos2.engine import Engine
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.hardware import PRECISIONS, batch_tokens
+from tsrt.models.overlap import run_batches
 from tsrt.models.pipelines import Pipeline
 from tsrt.progress import progress_bar
 
@@ -67,7 +68,7 @@ class RowBackbone(Backbone):
             result[places] = pick(quantiles)[is_target]
 
         with progress_bar("Forecasting", work, request.progress) as advance:
-            list(batching.run_batches(run, batches, self.device.type == "cuda"))
+            list(run_batches(run, batches, self.device))
         return result
 
     def _plan(self, tasks: Sequence[Task], request: Request) -> list[batching.Batch]:

@@ -1,7 +1,6 @@
 """Tasks into batches of bounded work, so that memory does not grow with their number."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,15 +55,6 @@ def plan_joint_batches(
         if count >= group_rows or index == len(rows) - 1:
             yield Batch(list(range(start, index + 1)), tokens, joint=True)
             start, count, tokens = index + 1, 0, 0
-
-
-def run_batches[T](run: Callable[[Batch], T], batches: list[Batch], overlap: bool) -> Iterator[T]:
-    """Each batch's result, in order. With `overlap`, one is prepared while a GPU runs another."""
-    if not overlap or len(batches) == 1:
-        yield from map(run, batches)
-        return
-    with ThreadPoolExecutor(2) as pool:
-        yield from pool.map(run, batches)
 
 
 def stack_rows(

@@ -1,9 +1,10 @@
 """CUDA graphs by shape bucket: a forward pass becomes one copy in and one launch."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,9 +13,9 @@ from tsrt.ops.attention import TRITON_WIDTHS
 from tsrt.ops.backends import unavailable
 
 Function = Callable[[list[Tensor]], Tensor]
-MAX_GRAPHS = 128
-MAX_GRAPH_TOKENS = 8192  # past this the kernels outlast their launches, and a graph gains nothing
+MAX_GRAPHS, MAX_GRAPH_BYTES = 128, 1 << 30  # the bytes are of their inputs and results
 _ALIGNMENT = 256
+_CAPTURING = threading.Lock()  # every runner captures on the same stream
 
 
 def bucket(size: int, least: int = 16) -> int:
@@ -23,34 +24,57 @@ def bucket(size: int, least: int = 16) -> int:
     return max(least, -(-size // step) * step)
 
 
+class _Graph(NamedTuple):
+    buffer: Tensor
+    replay: Callable[[], Tensor]
+    nbytes: int
+
+
 class GraphRunner:
     """Runs `function` on a device, from CPU tensors, with one graph for each set of shapes.
 
-    The graphs share their memory, so use one call's result before the next call, from one thread
-    at a time. The least recently used graph is dropped past `MAX_GRAPHS`.
+    A call does not wait for the device, and its result is the caller's own. Threads may share a
+    runner, on any streams. Past the limits above, the least recently used graphs are dropped.
     """
 
     def __init__(self, function: Function, device: torch.device) -> None:
         self.function, self.device = function, device
-        self.graphs: OrderedDict[tuple, tuple[Tensor, Callable[[], Tensor]]] = OrderedDict()
+        self.graphs: OrderedDict[tuple, _Graph] = OrderedDict()
         self.pool: Any = None
+        self._lock = threading.Lock()
+        self._done = torch.cuda.Event() if device.type == "cuda" else None
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
         staged = _stage(inputs, pin=self.device.type == "cuda")
         shapes = tuple((x.shape, x.dtype) for x in inputs)
-        if shapes not in self.graphs:
-            buffer = staged.to(self.device, copy=True)
-            views = _views(buffer, inputs)
-            self.graphs[shapes] = buffer, self.capture(lambda: self.function(views))
-            if len(self.graphs) > MAX_GRAPHS:
-                self.graphs.popitem(last=False)
-        self.graphs.move_to_end(shapes)
-        buffer, replay = self.graphs[shapes]
-        buffer.copy_(staged, non_blocking=True)
-        return replay()
+        with self._lock:
+            if self._done:  # the graphs share their memory, so the last call must have ended
+                stream = torch.cuda.current_stream(self.device)
+                stream.wait_event(self._done)
+            if shapes not in self.graphs:
+                self._add(shapes, staged, inputs)
+            self.graphs.move_to_end(shapes)
+            graph = self.graphs[shapes]
+            graph.buffer.copy_(staged, non_blocking=True)
+            result = graph.replay().clone()
+            if self._done:
+                self._done.record(stream)
+        return result
 
-    def capture(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        with torch.cuda.device(self.device):
+    def _add(self, shapes: tuple, staged: Tensor, inputs: Sequence[Tensor]) -> None:
+        buffer = staged.to(self.device, copy=True)  # waits, so no dropped graph is still running
+        views = _views(buffer, inputs)
+        replay, result_bytes = self.capture(lambda: self.function(views))
+        self.graphs[shapes] = _Graph(buffer, replay, buffer.nbytes + result_bytes)
+        while len(self.graphs) > 1 and (
+            len(self.graphs) > MAX_GRAPHS
+            or sum(graph.nbytes for graph in self.graphs.values()) > MAX_GRAPH_BYTES
+        ):
+            self.graphs.popitem(last=False)
+
+    def capture(self, run: Callable[[], Tensor]) -> tuple[Callable[[], Tensor], int]:
+        """A function that replays `run`, and the size of its result."""
+        with _CAPTURING, torch.cuda.device(self.device):
             # A first run compiles the kernels and sets cuBLAS up, which a capture cannot do.
             stream = _capture_stream(self.device)
             stream.wait_stream(torch.cuda.current_stream())
@@ -65,7 +89,7 @@ class GraphRunner:
             graph.replay()
             return result
 
-        return replay
+        return replay, result.nbytes
 
 
 def graphs_for(function: Function, device: torch.device, head_width: int) -> GraphRunner | None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +16,8 @@ class Dense(nn.Module):
     """activation(linear(norm(x))) + residual.
 
     Several `outputs` are separate matrices whose results are joined, as q, k and v are, or a gate
-    and its value. `exact` keeps the layer in float32 when the model is packed narrower.
-    The norm is an RMS norm, or with `layer_norm` one that centres and has a bias.
+    and its value. `exact` keeps the layer in float32 when the model is packed narrower; "cpu"
+    does so only there. The norm is an RMS norm, or with `layer_norm` a layer norm with a bias.
     """
 
     def __init__(
@@ -28,7 +29,7 @@ class Dense(nn.Module):
         norm_eps: float | None = None,
         layer_norm: bool = False,
         activation: Activation = "none",
-        exact: bool = False,
+        exact: bool | Literal["cpu"] = False,
     ) -> None:
         super().__init__()
         self.norm_eps, self.activation, self.exact = norm_eps, activation, exact
@@ -62,7 +63,7 @@ class Dense(nn.Module):
     def packed(
         self, device: torch.device, dtype: torch.dtype, backend: Backend = "auto"
     ) -> PackedLinear:
-        dtype = torch.float32 if self.exact else dtype
+        dtype = torch.float32 if self.exact in (True, device.type) else dtype
         biases = [part.bias for part in self.parts if isinstance(part.bias, Tensor)]
         bias = torch.cat(biases) if biases else None
         if isinstance(self.norm, nn.LayerNorm):

@@ -67,6 +67,11 @@ class PackedLinear(nn.Module):
         else:
             self.weight = onednn.pack(weight) if self.backend == "onednn" else weight
             self.bias = None if bias is None else bias.to(float_type(self.dtype))
+        # cuBLAS can activate as it writes. Its GELU is the tanh form, within bfloat16's rounding.
+        fusable = ("relu", "gelu") if self.dtype == torch.bfloat16 else ("relu",)
+        self._has_epilogue = weight.is_cuda and self.step is None and activation in fusable
+        if self._has_epilogue:
+            self._addend = weight.new_zeros(self.outputs) if self.bias is None else self.bias
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if self.backend == "cpp":
@@ -77,6 +82,10 @@ class PackedLinear(nn.Module):
             x = rms_norm(x, self.norm_eps, float_type(self.dtype), centre=self.centre)
         if self.step is not None:
             y = quantizing.linear(x, self.weight, self.step, self.bias)
+        elif self._has_epilogue:
+            rows, is_gelu = x.to(self.dtype).reshape(-1, self.inputs), self.activation == "gelu"
+            y = torch._addmm_activation(self._addend, rows, self.weight.T, use_gelu=is_gelu)
+            return finish(y.view(*x.shape[:-1], self.outputs), "none", residual)
         else:
             product = onednn.linear if self.backend == "onednn" else F.linear
             y = product(x.to(self.dtype), self.weight, self.bias)

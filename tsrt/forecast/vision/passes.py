@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from tsrt.data.tasks import Floats
 from tsrt.forecast.vision.history import last_steps, standardize
 from tsrt.forecast.vision.layouts import Window
 from tsrt.forecast.vision.model import VisionModel
+from tsrt.models.overlap import run_batches
 from tsrt.models.vision.engine import Engine
 
 LOOKBACK_PERIODS, LOOKBACK_HORIZONS = 120, 4
@@ -38,16 +39,20 @@ class PackedRunner:
         layouts = {window: self.layout(window) for window in {window for window, _ in inputs}}
         keys = [layouts[window].batch_key for window, _ in inputs]
         order = sorted(range(len(inputs)), key=lambda i: (keys[i], inputs[i][0]))
-        for _, alike in groupby(order, keys.__getitem__):
-            for batch in _split(list(alike), min(limit, self.engine.batch_size(self.tokens))):
-                runs = [
-                    (layouts[w], list(run)) for w, run in groupby(batch, lambda i: inputs[i][0])
-                ]
-                drawn = [layout.draw(_stack(inputs, run)) for layout, run in runs]
-                outputs = self.engine(*map(torch.cat, zip(*drawn, strict=True)), tokens=self.tokens)
-                parts = outputs.split([len(run) for _, run in runs])
-                for (layout, run), part in zip(runs, parts, strict=True):
-                    yield from zip(run, layout.read(part), strict=True)
+        size = min(limit, self.engine.batch_size(self.tokens))
+        groups = [list(alike) for _, alike in groupby(order, keys.__getitem__)]
+        batches = [batch for group in groups for batch in _split(group, size)]
+
+        @torch.inference_mode()
+        def forecast(batch: list[int]) -> list[Tensor]:
+            runs = [(layouts[w], list(run)) for w, run in groupby(batch, lambda i: inputs[i][0])]
+            drawn = [layout.draw(_stack(inputs, run)) for layout, run in runs]
+            outputs = self.engine(*map(torch.cat, zip(*drawn, strict=True)), tokens=self.tokens)
+            parts = zip(runs, outputs.split([len(run) for _, run in runs]), strict=True)
+            return [scores for (layout, _), part in parts for scores in layout.read(part)]
+
+        found = chain.from_iterable(run_batches(forecast, batches, self.engine.device))
+        return zip(order, found, strict=True)
 
 
 @dataclass(frozen=True)

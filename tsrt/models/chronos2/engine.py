@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import MAX_GRAPH_TOKENS, graphs_for
+from tsrt.models.graphs import graphs_for
+from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 
 
@@ -48,8 +49,7 @@ class Engine:
     @torch.inference_mode()
     def run(self, tokens: Tokens, to: torch.device | str = "cpu") -> Tensor:
         """The method's result for tokens on the CPU, as a tensor of the caller's own on `to`."""
-        graphs = self.graphs if len(tokens.positions) <= MAX_GRAPH_TOKENS else None
-        inputs = pad_to_bucket(tokens).flatten() if graphs else []
-        with self._lock:  # one pass at a time: graphs share memory, and a CPU pass takes every core
-            result = graphs(inputs) if graphs else self.method(self.model, tokens.to(self.device))
-            return result[: len(tokens.outputs)].to(to, copy=graphs is not None)
+        if self.graphs and len(tokens.positions) <= batch_tokens(self.device):
+            return self.graphs(pad_to_bucket(tokens).flatten())[: len(tokens.outputs)].to(to)
+        with self._lock:  # a CPU pass takes every core
+            return self.method(self.model, tokens.to(self.device)).to(to)

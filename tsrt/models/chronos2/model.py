@@ -22,6 +22,8 @@ class Chronos2(nn.Module):
         self.config = config
         self.provenance: dict[str, Any] = {}  # how it was tuned, as JSON; saved with the weights
         self.embed = ResidualBlock(3 * config.patch, config.hidden, config.width)
+        # On a GPU, float32 here would take a seventh of the pass, to save a twentieth of the error.
+        self.embed.down.exact = "cpu"
         self.markers = nn.Parameter(torch.zeros(2, config.width))  # unused padding; the separator
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = nn.RMSNorm(config.width, config.norm_eps)

@@ -5,10 +5,12 @@ import threading
 import torch
 from torch import Tensor, nn
 
-from tsrt.models.graphs import MAX_GRAPH_TOKENS, GraphRunner, bucket
+from tsrt.models.graphs import GraphRunner, bucket
 from tsrt.models.hardware import batch_tokens
 from tsrt.models.layers import pack
 from tsrt.ops.backends import unavailable
+
+MAX_GRAPH_TOKENS = 8192  # past this, copying the images from the CPU costs more than the launches
 
 
 class Engine[ModelT: nn.Module]:
@@ -39,8 +41,9 @@ class Engine[ModelT: nn.Module]:
 
     def _run(self, inputs: tuple[Tensor, ...], tokens: int, to: torch.device | str) -> Tensor:
         count = len(inputs[0])
-        with self._lock:  # one pass at a time: graphs share memory, and a CPU pass takes every core
-            if self.graphs and self.has_graph(count * tokens):
-                padded = torch.arange(bucket(count, least=1)) % count
-                return self.graphs([x.cpu()[padded] for x in inputs])[:count].to(to, copy=True)
-            return self.model(*(x.to(self.device) for x in inputs)).to(to)
+        if self.graphs and self.has_graph(count * tokens):
+            padded = torch.arange(bucket(count, least=1)) % count
+            return self.graphs([x.cpu()[padded] for x in inputs])[:count].to(to)
+        with self._lock:  # a CPU pass takes every core
+            result = self.model(*(x.to(self.device) for x in inputs))
+        return result.to(to)
