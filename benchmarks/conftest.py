@@ -8,11 +8,14 @@ from timeit import timeit
 
 import pytest
 import torch
+from torch.nn.attention import sdpa_kernel
 
 from benchmarks import costs
+from tsrt.ops.attention import ANY_LENGTH
+from tsrt.ops.linear import has_kernel
 
 RESULTS = defaultdict(dict)
-SECONDS = 5  # a slow call gets fewer rounds than it asks for, to take about this long
+SECONDS = {False: 5, True: 1.5}  # off and on a GPU: a slow call gets the rounds that fit in this
 
 
 def pytest_addoption(parser):
@@ -22,12 +25,19 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
+def any_length():
+    """Spares `generate` cuDNN's attention, which builds a plan for each token's new length."""
+    with sdpa_kernel(ANY_LENGTH):
+        yield
+
+
+@pytest.fixture
 def data_folder(request):
     return request.config.getoption("--data") or pytest.skip("needs --data FOLDER")
 
 
 @pytest.fixture
-def measure(benchmark):
+def measure(request, benchmark):
     """measure(case, contender, call, rounds=, error=): time `call` after one warm-up call.
 
     Contenders of one case are compared. Ours have names that start with "tsrt", and come default
@@ -39,9 +49,16 @@ def measure(benchmark):
     - `targets`: how many times faster ours must be than "default", "best", "floor" or a contender.
       Without it, our default must be twice the peer's.
     - `peak_mb`: in place of the warm-up call's rise in resident memory.
+
+    Work in a type that the CPU only emulates would take minutes, so it is skipped unless `emulate`.
     """
 
-    def run(case, contender, call, rounds=5, error=None, **facts):
+    def run(case, contender, call, rounds=5, error=None, emulate=False, **facts):
+        for name, dtype in ("bfloat16", torch.bfloat16), ("int8", torch.int8):
+            may_run = emulate or has_kernel(dtype) or request.node.get_closest_marker("gpu")
+            if name in case + contender and not may_run:
+                pytest.skip(f"this CPU lacks the instructions for {name}")
+
         def finished():
             result = call()
             if torch.cuda.is_initialized():
@@ -51,7 +68,7 @@ def measure(benchmark):
         with costs.least_product_time() as floor, costs.peak_memory() as peak:
             seconds = timeit(finished, number=1)
         if "compile" not in contender:  # or the warm-up tells of the compiler
-            rounds = min(rounds, max(int(SECONDS / seconds), 2))
+            rounds = min(rounds, max(int(SECONDS[torch.cuda.is_initialized()] / seconds), 2))
             facts = peak | floor | facts
         benchmark.group = case
         result = benchmark.pedantic(finished, rounds=rounds)

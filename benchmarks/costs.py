@@ -60,25 +60,23 @@ def least_product_time():
     finally:
         _layers.linear = linear
     if products:
-        *rates, bandwidth = peaks()
         found["floor_ms"] = 1e3 * sum(
-            max(2 * rows * size / rates[kind], size * (4 >> kind) / bandwidth)
+            max(2 * rows * size / peaks(kind)[0], size * (4, 2, 1, 2)[kind] / peaks(kind)[1])
             for rows, size, kind in products
         )
 
 
 @cache
-def peaks():
-    """Operations a second in float32, bfloat16 and int8, and bytes read a second; on AVX-512."""
+def peaks(kind):
+    """Operations a second in one type of product, and bytes read a second."""
     import torch
-
-    from tsrt import _layers
 
     with TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("peaks.cpp"), Path(folder, "peaks")
-        subprocess.run(["c++", "-O2", "-fopenmp", "-mavx512f", source, "-o", program], check=True)
-        settings = [torch.get_num_threads(), *map(_layers.linear_supported, (1, 2))]
-        printed = subprocess.check_output([program, *(str(int(x)) for x in settings)])
+        subprocess.run(
+            ["c++", "-O2", "-fopenmp", "-march=native", source, "-o", program], check=True
+        )
+        printed = subprocess.check_output([program, str(torch.get_num_threads()), str(kind)])
     return [float(word) for word in printed.split()]
 
 

@@ -21,7 +21,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 PROCESSES, SHARDS, SHARD_TESTS = 16, 3, 10
-COMPILE_SHARE = 0.22  # of the time left after the tests
+COMPILE_SHARE = 0.3  # of the time left after the build
 GRACE = 4  # seconds in which an interrupted pytest writes what it has
 # Into the machine's own environment, whose Python may be older than tsrt asks for.
 OFFLINE = ["--no-build-isolation", "--no-deps", "--no-index", "--ignore-requires-python"]
@@ -142,14 +142,15 @@ def check(record, select, deadline, rehearsal):
         if not record("collect", listing | {"status": status}):
             return
         benchmarks = {path: files.pop(path) for path in list(files) if path.startswith("bench")}
+        stop = time.monotonic() + (deadline - time.monotonic()) * COMPILE_SHARE
         tests = {name: pool.submit(run_pytest, part, deadline) for name, part in shards(files)}
+        # Compiling the peers is most of a benchmark's time, and is cached: do it here, untimed.
+        for case in (x for cases in benchmarks.values() for x in cases if "compile" in x):
+            pool.submit(run_pytest, [case, "--benchmark-disable"], stop)
         for name, future in {"doctor": doctor, **tests}.items():
             record(name, future.result())
-        # Compiling is most of a benchmark's time, and is cached: do it side by side, untimed.
-        stop = time.monotonic() + (deadline - time.monotonic()) * COMPILE_SHARE
-        list(pool.map(lambda x: run_pytest([*x, "--benchmark-disable"], stop), benchmarks.values()))
-    for done, (path, cases) in enumerate(benchmarks.items()):  # each within twice its even share
-        share = 2 * (deadline - time.monotonic()) / (len(benchmarks) - done)
+    for done, (path, cases) in enumerate(benchmarks.items()):  # each within thrice its even share
+        share = 3 * (deadline - time.monotonic()) / (len(benchmarks) - done)
         record(path, run_pytest(cases, min(deadline, time.monotonic() + share), is_alone=True))
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 import transformers
 
+from tsrt.ops.linear import has_kernel
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, ROLLOUTS, ANSWER, LEARNING_RATE = 400, 8, 48, 1e-6
 
@@ -51,7 +53,7 @@ def run_tsrt(model, tokenizer, options):
         max_tokens=ANSWER,
         learning_rate=LEARNING_RATE,
         device="cpu",
-        precision="float32" if "float32" in options else "bfloat16",
+        precision="float32" if "float32" in options else "auto",
         gradient_checkpointing="checkpointing" in options,
     )
     trainer = Trainer(GRPO(model, tokenizer, examples, reward), config)
@@ -77,7 +79,7 @@ def run_trl(model, tokenizer, options):
             generation_kwargs={"min_new_tokens": ANSWER},
             learning_rate=LEARNING_RATE,
             use_cpu=True,
-            bf16=not options & {"float32", "bfloat16 weights"},
+            bf16=has_kernel(torch.bfloat16) and not options & {"float32", "bfloat16 weights"},
             gradient_checkpointing="checkpointing" in options,
             max_steps=1000,
             save_strategy="no",

@@ -1,5 +1,5 @@
-// peaks THREADS HAS_BFLOAT16 HAS_INT8: prints the most operations a second that the cores reach in
-// float32, bfloat16 and int8, on registers alone, and the most bytes a second that they read.
+// peaks THREADS TYPE: prints the most operations a second that the cores reach on registers alone,
+// and the most bytes a second that they read. Types are those of csrc/layers/linear.h.
 #include <immintrin.h>
 #include <omp.h>
 #include <sys/mman.h>
@@ -21,17 +21,27 @@ double best_rate(int threads, double work_each, Body body) {
   return threads * work_each / least;
 }
 
+#ifdef __AVX512F__
+using Floats = __m512;
+constexpr int kChains = 24;
+#else
+using Floats = __m256;
+constexpr int kChains = 12;
+#endif
+
 template <int Type>
 double arithmetic(int threads) {
-  constexpr int kSteps = 2'000'000, kChains = 24;
-  return best_rate(threads, (32. * (1 << Type)) * kSteps * kChains, [](int) {
-    __m512 sums[kChains] = {}, x = _mm512_set1_ps(1e-3f);
+  constexpr int kSteps = 2'000'000, kBytes[] = {4, 2, 1, 2};
+  return best_rate(threads, 2. * sizeof(Floats) / kBytes[Type] * kSteps * kChains, [](int) {
+    Floats sums[kChains] = {}, x = Floats{} + 1e-3f, pairs;
     for (int step = 0; step < kSteps; ++step)
 #pragma GCC unroll 24
-      for (__m512& sum : sums) {
+      for (Floats& sum : sums) {
         if (Type == 0) asm volatile("vfmadd231ps %1, %1, %0" : "+v"(sum) : "v"(x));
         if (Type == 1) asm volatile("vdpbf16ps %1, %1, %0" : "+v"(sum) : "v"(x));
         if (Type == 2) asm volatile("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(x));
+        if (Type == 3)
+          asm volatile("vpmaddwd %2, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(x));
       }
   });
 }
@@ -44,14 +54,13 @@ double reading(int threads) {
   return best_rate(threads, each, [&](int thread) {
     for (size_t at = 0; at < each; at += 64) {
       __builtin_prefetch(memory + thread * each + at + 4096, 0, 2);
-      asm volatile("" : : "v"(_mm512_load_ps(memory + thread * each + at)));
+      asm volatile("" : : "v"(*reinterpret_cast<Floats*>(memory + thread * each + at)));
     }
   });
 }
 
 int main(int, char** arguments) {
   const int threads = std::atoi(arguments[1]);
-  std::printf("%g %g %g %g\n", arithmetic<0>(threads),
-              std::atoi(arguments[2]) ? arithmetic<1>(threads) : 0,
-              std::atoi(arguments[3]) ? arithmetic<2>(threads) : 0, reading(threads));
+  double (*const rates[])(int) = {arithmetic<0>, arithmetic<1>, arithmetic<2>, arithmetic<3>};
+  std::printf("%g %g\n", rates[std::atoi(arguments[2])](threads), reading(threads));
 }

@@ -2,8 +2,8 @@
 
 Cases are series x length, and the horizon is 24 (12 for 128 x 96). The ragged lengths are 32 to
 2,048, and "sorted" gives the peer those by length, in fours. On the CPU both load amazon/chronos-2,
-and on a GPU seeded random weights. The error is the mean distance from tsrt's float32, in standard
-deviations of the series.
+and on a GPU seeded random weights; there the peer is compiled block by block, with no CUDA graph.
+The error is the mean distance from tsrt's float32, in standard deviations of the series.
 """
 
 from functools import cache
@@ -97,9 +97,11 @@ def load(tmp_path_factory):
         chronos = pytest.importorskip("chronos")
         pipeline = chronos.Chronos2Pipeline.from_pretrained(checkpoint(device), **options)
         pipeline.model.to(device)
-        if name.startswith("compiled"):
-            mode = "reduce-overhead" if device == "cuda" else None
-            pipeline.model.compile(dynamic=False, mode=mode)
+        if name.startswith("compiled") and device == "cpu":
+            pipeline.model.compile(dynamic=False)
+        elif name.startswith("compiled"):  # the whole model takes minutes; its blocks share code
+            for block in pipeline.model.encoder.block:
+                block.compile(dynamic=False)
         return pipeline
 
     return load
@@ -128,9 +130,6 @@ def test_predict(measure, load, place, case, name):
         deviation = np.array([np.std(x["target"] if covariates else x) for x in series])
         return (np.abs(np.sort(found) - expected) / deviation[:, None, None]).mean()
 
-    if place == "cuda" and name.startswith("compiled"):
-        for _ in range(2):  # its CUDA graph is recorded on the second call
-            call()
     rounds = 30 if sum(lengths) < 1000 else 3 if case == "32 ragged" else 5
     aims = {"targets": targets(case, name)} if name.startswith("tsrt") else {}
     measure(f"Chronos-2 {case} on {place}", name, call, rounds, error, **aims)

@@ -5,7 +5,7 @@ Each side draws a GAF of every case of 448 steps, and runs seeded random weights
 first half at 112. In the other cases both run the same blocks on the same pixels, and the error is
 the mean distance from tsrt's float32 probabilities. ViT-base is whole, at 224 pixels, as in the
 paper. transformers runs as it comes, in float32, and in bfloat16, which a CPU without it times on
-one case only. On a GPU, PyTorch draws the peer's GAF there, in place of pyts.
+single cases only. On a GPU, PyTorch draws the peer's GAF there, in place of pyts.
 """
 
 from dataclasses import replace
@@ -22,7 +22,6 @@ from tsrt.classify.fitting import Design, build_network
 from tsrt.classify.inputs import make_cases
 from tsrt.classify.network import Network
 from tsrt.classify.running import Packed
-from tsrt.models.hardware import has_native_bfloat16
 from tsrt.models.vision.checkpoint import load_encoder
 from tsrt.models.vision.config import SWIN_TINY, VIT_BASE
 
@@ -125,8 +124,6 @@ def peer(built):
 
 @pytest.mark.parametrize(("place", "model", "count", "name"), RUNS)
 def test_probabilities(measure, ours, peer, place, model, count, name):
-    if "bfloat16" in name and count > 1 and not has_native_bfloat16(torch.device(place)):
-        pytest.skip("emulated bfloat16 takes seconds an image")
     X, facts = walks(count), {"targets": TARGETS} if name == OURS[0] else {}
     classify = ours(model, place, name.split()[1]) if name in OURS else peer(model, place, name)
     if "pyts" in name:
@@ -138,4 +135,4 @@ def test_probabilities(measure, ours, peer, place, model, count, name):
     if model != DEFAULTS:
         facts["error"] = error
     case = f"GAF and {model}, {count} x {LENGTH} on {place}"
-    measure(case, name, lambda: classify(X), 5 if count == 1 else 3, **facts)
+    measure(case, name, lambda: classify(X), 5 if count == 1 else 3, emulate=count == 1, **facts)

@@ -63,6 +63,10 @@ PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pyt
 pytestmark = pytest.mark.filterwarnings("ignore::tsrt.InputWarning")
 
 
+def native_type(place):
+    return "bfloat16" if has_native_bfloat16(torch.device(place)) else "float32"
+
+
 @cache
 def language_model(place, dtype):
     model, tokenizer = pretrained(place, getattr(torch, dtype))
@@ -116,11 +120,9 @@ def test_tsrt(measure, monkeypatch, place, text, mode):
 
 @PLACES
 @pytest.mark.parametrize("text", CONTEXTS)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_peer(measure, tmp_path, place, text, dtype):
+def test_peer(measure, any_length, tmp_path, place, text):
     chronos = pytest.importorskip("chronos")
-    if (dtype == "bfloat16") != has_native_bfloat16(torch.device(place)):
-        pytest.skip("the peer runs in the faster of its two types")
+    dtype = native_type(place)
     model, tokenizer = language_model(place, dtype)
     ours(place).forecaster.save_pretrained(tmp_path / "chronos")
     pipeline = chronos.Chronos2Pipeline.from_pretrained(tmp_path / "chronos")
@@ -150,8 +152,7 @@ def test_command(measure_command, tmp_path, side):
     case, question, answers, tokens = drawn("cpu", "one sentence")
     table, given = tmp_path / "values.csv", tmp_path / "given.json"
     pd.DataFrame({"value": VALUES}).to_csv(table, index=False)
-    dtype = "bfloat16" if has_native_bfloat16(torch.device("cpu")) else "float32"
-    parts = [LLM, dtype, question.messages, tokens, peer_input(case, answers), HORIZON]
+    parts = [LLM, native_type("cpu"), question.messages, tokens, peer_input(case, answers), HORIZON]
     given.write_text(json.dumps(parts, default=np.ndarray.tolist))
     options = [f"--horizon={HORIZON}", f"--llm={LLM}", f"--context={case.text}", "--trust=full"]
     arguments = {

@@ -1,9 +1,9 @@
 """A whole GRPO step: sampling, rewards, forward, backward, AdamW, and renewing the sampler.
 
-The CPU tunes SmolLM2-135M-Instruct fully beside TRL's `GRPOTrainer`, with float32 weights and
-bfloat16 products unless a name says otherwise. TRL checkpoints gradients by default. Memory is the
-whole process's, and the run needs 13 GB free. A GPU tunes Qwen3-4B's shape, with random weights and
-LoRA, beside the same step written on transformers and peft.
+The CPU tunes SmolLM2-135M-Instruct fully beside TRL's `GRPOTrainer`, with float32 weights, and
+bfloat16 products if the CPU has them. TRL checkpoints gradients by default. Memory is the whole
+process's, and the run needs 13 GB free. A GPU tunes Qwen3-4B's shape, with random weights and LoRA,
+beside the same step written on transformers and peft.
 """
 
 import gc
@@ -118,7 +118,7 @@ def random_weights_step(name, count, device, sizes):
     ("count", "name"),
     [(1, "tsrt"), (1, "transformers"), (1, "transformers, torch.compile"), (8, "tsrt")],
 )
-def test_on_gpu(measure, benchmark, count, name):
+def test_on_gpu(measure, any_length, benchmark, count, name):
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
     step = random_weights_step(name, count, "cuda", QWEN3_4B)

@@ -1,13 +1,10 @@
-"""The shared layers, and Chronos-2's forward pass on them, beside eager and compiled PyTorch."""
+"""The layers that the models share, beside eager and compiled PyTorch."""
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.random_models import random_chronos2
-from tsrt.models.chronos2.engine import Engine
-from tsrt.models.chronos2.tokens import tokenize
 from tsrt.ops import Segments, rms_norm, segment_attention
 from tsrt.ops.attention import rotary_table
 from tsrt.ops.linear import PackedLinear
@@ -83,19 +80,3 @@ def test_attention(measure, device, name, length):
         return segment_attention(qkv, segments, scale=0.125, rotary=rotary)
 
     contend(measure, f"segment_attention {count} x {length} on {device}", name, ours, plain)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_chronos2_forward(measure, device, name):
-    """One series of 512 points. The peer is the plain module under autocast."""
-    model = random_chronos2()
-    history, future = torch.randn(1, 512).double(), torch.full((1, 24), torch.nan).double()
-    tokens, _ = tokenize(model.config, history, future)
-    engine, placed = Engine(model, device, torch.bfloat16), tokens.to(device)
-    model.to(device)
-
-    def plain():
-        with torch.autocast(device.type, torch.bfloat16):
-            return model(placed).cpu()
-
-    contend(measure, f"Chronos-2 forward on {device}", name, lambda: engine.run(tokens), plain)

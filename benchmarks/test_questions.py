@@ -178,5 +178,5 @@ def test_command(measure_command, on_cpu, contender):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("contender", [OURS[0], *PEERS[2:]])
-def test_questions_on_the_gpu(measure, on_gpu, contender):
+def test_questions_on_the_gpu(measure, any_length, on_gpu, contender):
     compare(measure, on_gpu, (4, 512), contender)

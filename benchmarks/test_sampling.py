@@ -1,8 +1,9 @@
 """`LocalLLM.sample` beside transformers' `generate`, with no early stops.
 
 The CPU runs SmolLM2-135M-Instruct, and a GPU Qwen3-4B's shape with random weights. `generate`'s
-default is the stored bfloat16; "one prefill" runs each prompt once by hand. The error is the mean
-distance of the drawn tokens' log-probabilities from those of a float32 forward.
+default is the stored bfloat16, or float32 on a CPU that lacks that; "one prefill" runs each prompt
+once by hand. The error is the mean distance of the drawn tokens' log-probabilities from those of a
+float32 forward.
 """
 
 import copy
@@ -26,7 +27,7 @@ QWEN3_4B = {
     "tie_word_embeddings": True,
 }
 PROMPT, ANSWER = 400, 48
-SHAPES = {"cpu": [(1, 8), (1, 1), (4, 8)], "cuda": [(1, 8), (16, 8)]}  # prompts, samples
+SHAPES = {"cpu": [(1, 8), (1, 1), (2, 8)], "cuda": [(1, 8), (16, 8)]}  # prompts, samples
 CONTENDERS = {
     "cpu": [
         "tsrt auto",
@@ -34,6 +35,7 @@ CONTENDERS = {
         "generate bfloat16",
         "generate float32",
         "generate bfloat16, one prefill",
+        "generate float32, one prefill",
     ],
     "cuda": ["tsrt auto", "generate bfloat16", "generate bfloat16, torch.compile"],
 }
@@ -46,7 +48,7 @@ CASES = [
     for device, shapes in SHAPES.items()
     for shape in shapes
     for contender in CONTENDERS[device]
-    if shape == (1, 8) or not ("compile" in contender or contender == "generate float32")
+    if shape == (1, 8) or "compile" not in contender
 ]
 
 
@@ -109,7 +111,7 @@ def as_samples(prompt, tokens, logits):
 
 
 @pytest.mark.parametrize(("device", "shape", "contender"), CASES)
-def test_sampling(measure, device, shape, contender):
+def test_sampling(measure, any_length, device, shape, contender):
     model, tokenizer = pretrained(
         device, torch.float32 if "float32" in contender else torch.bfloat16
     )

@@ -8,6 +8,7 @@ torchvision. The error is the mean distance from tsrt's float32, in standard dev
 series. The command forecasts 7 columns of 2,880 rows.
 """
 
+import copy
 import sys
 from functools import cache
 
@@ -19,7 +20,6 @@ import torch
 import tsrt
 from tests.forecast.vision.models import cycles, recipe
 from tsrt.forecast.vision.model import VisionModel
-from tsrt.models.hardware import has_native_bfloat16
 from tsrt.models.vision.blocks import initialize
 from tsrt.models.vision.reconstruction import build_reconstructor
 
@@ -113,7 +113,14 @@ def peer(checkpoint, ours):
                 return model(x.T[None].to(dtype))[0].T
             return recipe(model, x[:, None], PERIOD, HORIZON)[:, 0]
 
-        run = torch.compile(forward, dynamic=False) if "compiled" in name else forward
+        run = forward
+        if name.startswith("transformers compiled"):  # its blocks share code, and so one compiling
+            model = copy.deepcopy(model)
+            for block in model.modules():
+                if type(block).__name__.endswith("Layer"):
+                    block.compile(dynamic=False)
+        elif "compiled" in name:
+            run = torch.compile(forward, dynamic=False)
         return torch.no_grad()(
             lambda x: run(torch.tensor(x).float().to(place)).float().cpu().numpy()
         )
@@ -123,8 +130,6 @@ def peer(checkpoint, ours):
 
 @pytest.mark.parametrize(("place", "count", "length", "name"), RUNS)
 def test_median(measure, ours, peer, place, count, length, name):
-    if "bfloat16" in name and count > 1 and not has_native_bfloat16(torch.device(place)):
-        pytest.skip("emulated bfloat16 would take minutes")
     series = np.stack([cycles(length, PERIOD, seed) for seed in range(count)])
 
     def median(precision):
@@ -140,7 +145,7 @@ def test_median(measure, ours, peer, place, count, length, name):
         forecast = peer(place, name, length)
         call, facts = lambda: forecast(series), {}
     case = f"MAE median of {count} x {length:,} on {place}"
-    measure(case, name, call, 10 if count == 1 else 3, error, **facts)
+    measure(case, name, call, 10 if count == 1 else 3, error, emulate=count == 1, **facts)
 
 
 @pytest.mark.parametrize("name", ["tsrt", "visionts"])

@@ -18,9 +18,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 
 from tsrt import _llm
-from tsrt.ops.attention import rotate
+from tsrt.ops.attention import ANY_LENGTH, rotate
 from tsrt.ops.backends import Backend, address, choose, self_check
 
 SPANS = _llm.SPANS
@@ -127,10 +128,11 @@ def _by_sequence(queries: Tensor, stored: Tensor, rows: Rows) -> Tensor:
     # Repeated for each query head: with grouped heads, SDPA may hold every score in memory.
     seen = stored[:, None, :, slots].repeat_interleave(queries.shape[1] // stored.shape[1], dim=2)
     pieces = queries.transpose(0, 1)[None].split(query_counts, dim=2)
-    results = [
-        F.scaled_dot_product_attention(q, k, v, causal_lower_right(q.shape[2], k.shape[2]))
-        for q, (k, v) in zip(pieces, seen.split(key_counts, dim=3), strict=True)
-    ]
+    with sdpa_kernel(ANY_LENGTH):
+        results = [
+            F.scaled_dot_product_attention(q, k, v, causal_lower_right(q.shape[2], k.shape[2]))
+            for q, (k, v) in zip(pieces, seen.split(key_counts, dim=3), strict=True)
+        ]
     return torch.cat([result[0].transpose(0, 1) for result in results])
 
 

@@ -12,12 +12,15 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 from tsrt import _layers
 from tsrt.errors import InputError
 from tsrt.ops.backends import Backend, Kernel, address, choose, needs_gradient, register, self_check
 
 TRITON_WIDTHS = (32, 64, 128)
+# PyTorch's attention kernels but for cuDNN's, which builds a plan for each new length.
+ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Segments(NamedTuple):

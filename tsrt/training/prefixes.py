@@ -12,13 +12,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
+
+from tsrt.ops.attention import ANY_LENGTH
 
 ROOT = -1
 # Short runs attend together under a mask, in pieces about as long as the start that they copy.
 SHORTEST_PIECE, LONGEST_PIECE = 128, 1024
-# Not cuDNN's, which builds a plan for each new shape; here every pass has new ones.
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Tree:
@@ -97,7 +97,7 @@ class Attention:
             strict=True,
         )
         options = {"dropout_p": dropout, "scale": scale, "enable_gqa": not q.is_cuda}
-        with torch.autocast(q.device.type, enabled=False), sdpa_kernel(KERNELS):
+        with torch.autocast(q.device.type, enabled=False), sdpa_kernel(ANY_LENGTH):
             mixed = [
                 F.scaled_dot_product_attention(*piece, is_causal=piece[3] is None, **options)  # type: ignore[arg-type]
                 for piece in pieces
