@@ -74,25 +74,32 @@ template <Type Product, int Rows>
 template <Type Product, int Rows>
 [[gnu::noinline]] TSRT_AVX2 void multiply_avx2(const Tile& tile) {
   const char* ahead = tile.ahead;
-  const int64_t ahead_step = tile.ahead_step / (kPanel / 16);
+  const int64_t words = tile.words.count, ahead_step = tile.ahead_step / (kPanel / 16);
+  const float* x_rows[Rows];
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+    x_rows[row] = tile.x + row * tile.words.x;
+    asm("" : "+r"(x_rows[row]));  // hidden from GCC, as `word` is, so that one index serves every row
+  }
   for (int slice = 0; slice < kPanel; slice += 16) {
     __m256 sums[Rows][2] = {};
     const float* panel = tile.panel + slice;
-    for (int64_t word = 0; word < tile.words.count; ++word, panel += kPanel, ahead += ahead_step) {
+    for (int64_t word = 0; word < words; ++word, panel += kPanel, ahead += ahead_step) {
+      asm("" : "+r"(word));
       _mm_prefetch(ahead, _MM_HINT_T1);
+      _mm_prefetch(panel + 12 * kPanel, _MM_HINT_T0);
       const __m256 weights[] = {_mm256_loadu_ps(panel), _mm256_loadu_ps(panel + 8)};
 #pragma GCC unroll 6
       for (int row = 0; row < Rows; ++row) {
-        const __m256 x = _mm256_broadcast_ss(tile.x + row * tile.words.x + word);
-#pragma GCC unroll 2
-        for (int v = 0; v < 2; ++v) {
+        const __m256 x = _mm256_broadcast_ss(x_rows[row] + word);
+        if constexpr (Product == Type::int16) {  // as one statement, or GCC spills sums
           __m256 pairs;
-          if constexpr (Product == Type::int16)  // as one statement, or GCC spills sums
-            asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                : "+x"(sums[row][v]), "=&x"(pairs)
-                : "x"(x), "x"(weights[v]));
-          else
-            sums[row][v] = _mm256_fmadd_ps(x, weights[v], sums[row][v]);
+          asm("vpmaddwd %4, %3, %2\n\tvpaddd %2, %0, %0\n\tvpmaddwd %5, %3, %2\n\tvpaddd %2, %1, %1"
+              : "+x"(sums[row][0]), "+x"(sums[row][1]), "=&x"(pairs)
+              : "x"(x), "x"(weights[0]), "x"(weights[1]));
+        } else {
+          sums[row][0] = _mm256_fmadd_ps(x, weights[0], sums[row][0]);
+          sums[row][1] = _mm256_fmadd_ps(x, weights[1], sums[row][1]);
         }
       }
     }
@@ -103,7 +110,7 @@ template <Type Product, int Rows>
         __m256 sum = sums[row][v];
         if constexpr (Product == Type::int16) {
           sum = _mm256_cvtepi32_ps((__m256i)sum);
-          sum *= load<8>(panel + 8 * v) * tile.x[row * tile.words.x + tile.words.count];
+          sum *= load<8>(panel + 8 * v) * x_rows[row][words];
         }
         _mm256_store_ps(tile.sums + row * kPanel + slice + 8 * v, sum);
       }
