@@ -50,8 +50,6 @@ def _write(name: str | PathLike[str], folder: Path) -> Tensor:
         vars(model.config).pop(key, None)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    for file in folder.glob("*.safetensors"):  # it ignores the umask, and a server must read it
-        file.chmod((folder / checkpoints.CONFIG).stat().st_mode)
     return _logits(model, tokenizer)
 
 

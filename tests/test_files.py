@@ -33,6 +33,13 @@ def test_a_link_and_a_private_mode_are_kept(tmp_path):
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("new", 0o600)
 
 
+def test_weights_are_as_readable_as_other_files(tmp_path):
+    with atomic_folder(tmp_path / "model") as draft:
+        (draft / "config.json").touch()
+        (draft / "model.safetensors").touch(0o600)
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1
+
+
 def test_impossible_paths_are_refused(tmp_path):
     (tmp_path / "file").touch()
     for writing in (

@@ -40,6 +40,8 @@ def atomic_folder(path: str | PathLike[str]) -> Iterator[Path]:
         draft = scratch / "draft"
         draft.mkdir()
         yield draft
+        for file in draft.rglob("*.safetensors"):  # their writer ignores the umask
+            file.chmod(draft.stat().st_mode & 0o666)
         if target.exists():
             for file in draft.iterdir():
                 file.replace(target / file.name)

@@ -13,7 +13,7 @@ import tsrt
 from tests.context.scripted import Gullible, ScriptedLLM, foretelling
 from tests.llm.tiny import tiny_model, tiny_tokenizer
 from tsrt.context.cases import Context
-from tsrt.context.prompts import PromptStyle
+from tsrt.context.prompts import PromptStyle, _compact_notation
 from tsrt.data.notes import Note
 from tsrt.data.tasks import make_tasks
 from tsrt.llm import LocalLLM, Samples
@@ -93,6 +93,26 @@ def test_a_constant_series_moves_too():
     result = forecast(scripted(), Context(foretelling([50] * HORIZON)), np.full(30, 100.0))
     np.testing.assert_allclose(result.quantiles, 50, atol=0.3)
     assert (np.diff(result.quantiles) > 0).all()
+
+
+def test_a_compact_answer_keeps_a_constant_series_sign():
+    notation = _compact_notation(np.full(30, 100.0), 2)
+    np.testing.assert_allclose(notation.read([[0, 50], [50, 99]]), [[50, 100], [100, 149]])
+
+
+def test_a_forecaster_without_covariates_keeps_its_interval():
+    class Naive(Gullible):
+        takes_covariates = False
+
+        def forecast(self, tasks, request):
+            rows = [task.history[0] for task in tasks]
+            spread = np.outer([np.diff(row).std() for row in rows], request.levels - 0.5)
+            return np.repeat([[x[-1] + 3 * s] for x, s in zip(rows, spread, strict=True)], 4, 1)
+
+    coco = scripted(backbone=Naive())
+    moved = forecast(coco, Context(foretelling([20] * HORIZON))).quantiles
+    np.testing.assert_allclose(moved[..., 1], 20, atol=2)
+    np.testing.assert_allclose(np.diff(moved), np.diff(forecast(coco, Context()).quantiles))
 
 
 def test_text_that_does_not_move_the_llm_is_ignored():

@@ -54,7 +54,7 @@ def test_a_report_reaches_the_prompt_only_once_it_has_ended(forecaster, llm):
     ends, facts = mondays + pd.Timedelta(days=4), [f"Quotes step {i + 1}." for i in range(40)]
     notes = pd.DataFrame({"start_date": mondays, "end_date": ends, "fact": facts})
     reader = ContextForecaster(forecaster, llm, trust="full")
-    with pytest.warns(InputWarning, match="11 notes that had not ended"):
+    with pytest.warns(InputWarning, match="11 notes dated .* which had not ended"):
         reader.predict_df(dated(mondays)[:30], notes=notes, prediction_length=4)
     (prompt,) = llm.asked
     assert [i for i in range(41) if f"Quotes step {i}." in prompt] == list(range(14, 30))

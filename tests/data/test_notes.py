@@ -166,7 +166,7 @@ def test_ids_and_targets(tmp_path, header):
 
 
 def test_a_note_from_after_the_history_is_left_out_with_a_warning(tmp_path):
-    with pytest.warns(InputWarning, match=r"1 note that had not ended .*\(2024-03-01\)"):
+    with pytest.warns(InputWarning, match=r"1 note dated 2024-03-01, which had not ended"):
         found = placed(saved(tmp_path, "2024-02-29,now\n2024-03-01,later\n"), panel_of())
     assert found == [("2024-02-29", "now")]
 

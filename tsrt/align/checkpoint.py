@@ -49,8 +49,6 @@ def save_network(
         config = json.loads(path.read_bytes()) | {"tsrt_kind": KIND, SECTION: section}
         config[checkpoints.FORMAT_KEY] = checkpoints.FORMAT_VERSION
         path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n", encoding="utf-8")
-        for file in draft.glob("*.safetensors"):  # safetensors ignores the umask
-            file.chmod(path.stat().st_mode)
 
 
 def read_config(name: str | PathLike[str] | None) -> dict[str, Any]:

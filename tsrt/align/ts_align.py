@@ -11,10 +11,12 @@ from tsrt.align.answers import Answer
 from tsrt.align.checkpoint import Origin, load_encoder, load_projector, read_config, save_network
 from tsrt.align.encoding import ShapeTunnel
 from tsrt.align.language import CAPTION_PROMPT, check_caption, check_reply, match_question
+from tsrt.align.language.matching import lacks_channels
 from tsrt.align.metrics import Channels, as_channels
 from tsrt.align.network import Network
 from tsrt.align.projector import MAX_CHANNELS, SoftTokens
 from tsrt.align.prompts import Prompter, without_placeholders
+from tsrt.data.wording import listed
 from tsrt.errors import InputError, warn, whole_number
 from tsrt.llm import Constraint, LocalLLM, load_pretrained
 from tsrt.llm.interface import MAX_TOKENS
@@ -290,12 +292,17 @@ def _checked(series: Channels, prompt: str, text: str) -> Answer:
 
 
 def _prompts(questions: Any, series: Channels) -> list[str]:
-    listed = [questions] if isinstance(questions, str) else questions
-    if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
+    asked = [questions] if isinstance(questions, str) else questions
+    if not isinstance(asked, list | tuple) or not all(isinstance(x, str) for x in asked):
         raise InputError(f"A question is text, or a list of texts, not {questions!r:.60}.")
-    whole_number("The number of questions", len(listed), most=MAX_QUESTIONS)
-    whole_number("A question's length", max(map(len, listed)), 0, MAX_CHARACTERS)
-    prompts = [without_placeholders(question, series) for question in listed]
+    whole_number("The number of questions", len(asked), most=MAX_QUESTIONS)
+    whole_number("A question's length", max(map(len, asked)), 0, MAX_CHARACTERS)
+    prompts = [without_placeholders(question, series) for question in asked]
     if not all(prompts):
         raise InputError('A question is blank. Ask one such as "What is the trend score?"')
+    if vague := next((prompt for prompt in prompts if lacks_channels(series, prompt)), None):
+        raise InputError(
+            f"{vague!r} names no channel of this series. Name the one you mean, "
+            f"from {listed(series.names)}."
+        )
     return prompts

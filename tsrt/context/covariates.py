@@ -10,6 +10,7 @@ With z the history's z-scores, m the answers' median on that scale, and v their 
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,14 @@ def refine(
     if not (trusted := [index for index, hint in enumerate(hints) if hint.trust]):
         return result
     tasks = [with_covariates(cases[i], hints[i].answers, seed, which) for i in trusted]
-    informed = forecaster.predict_tasks(tasks, cases[0].horizon, levels, **options)
+    predict = partial(forecaster.predict_tasks, prediction_length=cases[0].horizon, **options)
+    if forecaster.backbone.takes_covariates:
+        informed = predict(tasks, quantile_levels=levels)
+    else:
+        # The covariate's past is the target's own, which leaves a regression no error to size its
+        # interval by. So the text shifts the numbers-only quantiles.
+        both = predict([*tasks, *(cases[i].task for i in trusted)], quantile_levels=[0.5])
+        informed = numbers_only[trusted] + both[: len(tasks)] - both[len(tasks) :]
     for index, quantiles in zip(trusted, informed, strict=True):
         values, (answers, trust) = cases[index].values, hints[index]
         if np.nanmin(values) == np.nanmax(values):  # with no scale, a forecaster cannot move

@@ -84,7 +84,8 @@ def ask(case: Case, passages: Sequence[Passage], style: PromptStyle) -> Question
 
 
 def _compact_notation(seen: Floats, horizon: int) -> Notation:
-    unit = mean_and_deviation(seen)[1] / POINTS
+    # A constant series is written in hundredths of itself, so that no answer changes its sign.
+    unit = mean_and_deviation(seen)[1] / (POINTS if np.ptp(seen) else 2 * LEVEL)
     return Notation(
         seen[-1] - LEVEL * unit, unit, Numbers(horizon, digits=2, decimals=0, negative=False)
     )

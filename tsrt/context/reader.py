@@ -34,7 +34,7 @@ class Prompter:
         if cut := [c for c in cases if self._fitted(c) != passages_of(c, self.style)]:
             warn(
                 f"The text for {named(cut)} was cut to its newest "
-                f"{self.text_tokens:,} tokens. To keep more, raise text_tokens."
+                f"{self.text_tokens:,} tokens. To keep more, raise text_tokens (--text-tokens)."
             )
 
     def _fitted(self, case: Case) -> list[Passage]:

@@ -144,8 +144,8 @@ def _warn_of_unused(table: Table, panel: Panel, dates: NoteDates, stray: Any, la
     if late.any():
         labels = sorted({dates.labels[row] for row in np.flatnonzero(late)})
         table.warn(
-            f"left out {counted(late.sum(), 'note')} that had not ended by the last observed time "
-            f"({listed(labels, 2, str)}). Date a note by when it was known, or give it as the "
+            f"left out {counted(late.sum(), 'note')} dated {listed(labels, 2, str)}, which had not "
+            "ended by the last observed time. Date a note by when it was known, or give it as the "
             "context."
         )
 

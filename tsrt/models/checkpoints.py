@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ def locate(name: str | PathLike[str], file: str, revision: str | None = None) ->
         raise InputError(f"{name} is a file. Give the folder that holds {CONFIG} and {WEIGHTS}.")
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import HFValidationError
 
     try:
         cached = try_to_load_from_cache(str(name), file, revision=revision)
@@ -37,6 +39,12 @@ def locate(name: str | PathLike[str], file: str, revision: str | None = None) ->
             else hf_hub_download(str(name), file, revision=revision)
         )
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
+        beside = [path.name for path in folder.parent.glob("*/")]
+        if alike := get_close_matches(folder.name, beside, 1, 0.75):
+            meant = folder.with_name(alike[0])
+            raise InputError(f"{name} is not a folder. Did you mean {meant}?") from error
+        if isinstance(error, HFValidationError):  # no model on the hub could have this name
+            raise InputError(f"{name} is not a folder. Check the path.") from error
         raise InputError(
             f"{name} is not a folder, and its {file} could not be fetched from the Hugging Face "
             f"hub. Check the name and the connection. ({first_line(error)})"
@@ -116,4 +124,3 @@ def write_checkpoint(
         (draft / CONFIG).write_text(text + "\n", encoding="utf-8")
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
         save_file(tensors, draft / WEIGHTS, metadata={"format": "pt"})
-        (draft / WEIGHTS).chmod((draft / CONFIG).stat().st_mode)  # safetensors ignores the umask

@@ -189,6 +189,8 @@ def test_going_beyond_its_training_is_said(model):
         ({"a": [1, 2], "b": [np.nan] * 2}, "Why?", "'b' has only missing"),
         (PAIR, "<ts></ts>" * 3 + "Why?", "3 <ts></ts> placeholders.*2 channels"),
         (PAIR, "<ts></ts> ", "blank"),
+        (PAIR, "What is the mean?", "names no channel"),
+        (PAIR, "What is the mean of humidity?", "names no channel"),
         (PAIR, [], "at least 1"),
         (PAIR, 3, "is text"),
         (PAIR, "?" * 20_001, "at most 20,000"),

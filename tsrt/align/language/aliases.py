@@ -29,7 +29,7 @@ ALIASES = {
     "period of the cycle|how often repeat",
     "autocorrelation": "autocorrelation at lag-1|first-order autocorrelation|"
     "autocorrelation coefficient|lag-1 autocorrelation coefficient",
-    "peaks": "how many local maxima",
+    "peaks": "how many local maxima|how many peaks",
     "shift_step": "change point at step|level shift at step|changepoint|changepoint at step|"
     "where change point|when change point",
     "length": "number of points|number of values|number of observations|number of samples|count|"
@@ -42,7 +42,8 @@ ALIASES = {
     "by how much does {a} lead {b}|by how many steps does {b} lag behind {a}",
     "leader": "which one leads",
     "highest_channel": "which channel has the highest average|which has the highest mean|"
-    "which channel has the largest mean|which channel is highest on average",
+    "which channel has the largest mean|which channel is highest on average|"
+    "which one is highest on average|which is highest on average|which one has the highest mean",
     "widest_channel": "which channel has the highest standard deviation|most variable channel|"
     "which channel has the largest variance|which channel is the most variable",
     "smoothest_channel": "which is smoothest|which one is smoothest",

@@ -39,17 +39,26 @@ _FORMAT = re.compile(
 )
 # It wants a yes or a no, or a word explained.
 _NOT_A_VALUE = re.compile(r"\W*(?:is|are|was|does|has|have|what does|what is an?)\b", re.I)
+_OF_A_WORD = re.compile(r" (?:of|for) [\w-]+\W*$")
 _JOINERS = ("and", "or", "with", "vs", "versus")
 _SLOT = "{}"
 
 
-def match_question(series: Channels, text: str) -> Question | None:
+def match_question(series: Channels, text: str, topic: tuple[int, ...] = ()) -> Question | None:
     """The known question that `text` asks, or None unless that is certain."""
     words = _FORMAT.sub(" ", _PLACEHOLDER.sub(" ", text))
     if _NOT_A_VALUE.match(words):
         return None
-    fact = match_fact(series, _OPENING.sub("", words), whole_questions=True)
+    fact = match_fact(series, _OPENING.sub("", words), whole_questions=True, topic=topic)
     return None if fact is None else Question(text, fact)
+
+
+def lacks_channels(series: Channels, text: str) -> bool:
+    """Whether it asks for a known metric, and names none of the several channels it could mean."""
+    if len(series.names) == 1 or named_channels(text, series.names) or match_question(series, text):
+        return False
+    readings = text, _OF_A_WORD.sub("", text)
+    return any(match_question(series, x, topic) for x in readings for topic in [(0,), (0, 1)])
 
 
 def match_fact(

@@ -52,5 +52,6 @@ def command(
         for step, scores in result.validation.items()
         for metric in ["reward" if stage == "grpo" else "loss"]
     ]
-    write_table(pd.DataFrame(rows, columns=["stage", "step", "metric", "validation", "kept"]))
+    if rows:
+        write_table(pd.DataFrame(rows, columns=["stage", "step", "metric", "validation", "kept"]))
     note(f"Saved. Use it with --model {shlex.quote(str(out))}.")
