@@ -158,6 +158,10 @@ def test_a_bad_body_gets_a_json_error(client, content, headers, status):
     assert refusal(client.post(FORECAST, content=content, headers=headers))[0] == status
 
 
+def test_a_flat_list_is_shown_how_to_nest(client):
+    assert '"series": [[1, 2, 3]]' in post(client, series=[4, 5]).json()["error"]["message"]
+
+
 def test_wrong_routes_get_json_errors(client):
     assert refusal(client.post("/v1/embed", json=BODY)) == (404, None)
     assert refusal(client.get(FORECAST)) == (405, None)

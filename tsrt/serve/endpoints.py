@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tsrt.align.language import CAPTION_PROMPT, match_question
+from tsrt.align.language import CAPTION_PROMPT
 from tsrt.align.ts_align import ANSWER_TOKENS, TSAlign
 from tsrt.classify.exported import ExportedRunner
 from tsrt.classify.inputs import make_cases as make_classifier_cases
@@ -265,22 +265,15 @@ class Caption(Endpoint):
         items = []
         for index, (case, question) in enumerate(zip(request.series, questions, strict=True)):
             try:
-                items.append((self._checked(case, question, names), question))
+                items.append((self.model.check(case, question, names=names), question))
             except InputError as error:
                 raise Refusal(f"series {index}: {error}", f"series[{index}]") from None
         call = Call(self._run, most)
         return Plan(LANGUAGE, call, items, costs, lambda r: {key: list(map(_statement, r))})
 
-    def _checked(self, case: Any, question: str, names: list[str] | None) -> Any:
-        """The model's own refusals and warnings, before the series shares a batch."""
-        series = self.model._series(case, names)
-        known = match_question(series, question)
-        self.model._warn_of_novelty([series], {known.metric.key} if known else set())
-        return series
-
     def _run(self, items: list[Any], most: int) -> Any:
         cases, questions = zip(*items, strict=True)
-        with collecting_warnings():  # each request was told of its own, by `_checked`
+        with collecting_warnings():  # each request was told of its own, by `check`
             found = self.model.ask_batch(cases, questions, max_tokens=most, progress=False)
         return [answer for (answer,) in found]
 

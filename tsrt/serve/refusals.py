@@ -45,6 +45,8 @@ def from_validation(error: ValidationError) -> Refusal:
     field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
     if not field:
         return Refusal('The body must be a JSON object, such as {"series": [[1, 2, 3]], ...}.')
+    if re.fullmatch(r"series\[\d+\]", field) and first["type"] == "list_type":
+        return Refusal(f'{field} is not a list. For one series, send "series": [[1, 2, 3]].', field)
     return Refusal(f"{field}: {first['msg']}.", field)
 
 
