@@ -217,7 +217,16 @@ def test_the_commands_take_a_vision_model(tiny, run_tsrt):
     file, options = Path(__file__).parents[3] / "examples" / "co2.csv", ["--model", tiny()]
     code, out, err = run_tsrt("forecast", file, "--horizon", 5, *options)
     assert (code, len(out.splitlines())) == (0, 6)
-    assert "Periods found by FFT: 52" in err
+    assert "The FFT found a period of 52 steps" in err
     code, out, err = run_tsrt("backtest", file, "--horizon", 5, "--period", 52, *options)
     assert (code, len(out.splitlines())) == (0, 3)
     assert "FFT" not in err
+
+
+def test_the_note_on_periods_counts_series_without_one(tiny, caplog):
+    wave, flat = np.sin(np.arange(240) * np.pi / 6), np.ones(240)
+    with caplog.at_level("INFO", "tsrt"):
+        load(tiny()).predict([flat], 2, [0.5])
+        load(tiny()).predict([wave, wave, flat], 2, [0.5])
+    assert "found no period;" in caplog.text
+    assert "found period 12 in 2 series and no period in 1 series;" in caplog.text

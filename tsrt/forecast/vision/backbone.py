@@ -150,9 +150,7 @@ class VisionBackbone(Backbone):
         if self.period is None and not self.joint_targets:
             periods = [find_period(image.history[0]) for image in images]
             if not self._reported:  # a backtest calls many times
-                common = Counter(periods).most_common()
-                found = [f"{p if p > 1 else 'none'} ({n / len(periods):.0%})" for p, n in common]
-                log.info(f"Periods found by FFT: {listed(found, 5, str)}.")
+                log.info(_periods_found(periods))
                 self._reported = True
             return periods
         period, fixed = self.period or 1, self.plan.fixed
@@ -167,6 +165,16 @@ class VisionBackbone(Backbone):
                 )
             )
         return [period] * len(images)
+
+
+def _periods_found(periods: Sequence[int]) -> str:
+    counts = Counter(periods).most_common()
+    if len(counts) == 1:
+        found = f"a period of {periods[0]:,} steps" if periods[0] > 1 else "no period"
+    else:
+        parts = [f"{f'period {p:,}' if p > 1 else 'no period'} in {n:,} series" for p, n in counts]
+        found = listed(parts, 5, str)
+    return f"The FFT found {found}; --period sets one."
 
 
 def _past_jobs(history: Floats, period: int, horizon: int) -> list[Job]:
