@@ -344,3 +344,11 @@ def test_seasonal_naive_scores_alike_at_any_scale():
     )
     relative = ["MASE", "WQL", "coverage"]
     np.testing.assert_allclose(huge[relative], plain[relative])
+
+
+def test_a_median_alone_has_no_coverage():
+    result = tsrt.backtest(Mean(), np.arange(60.0), HORIZON, quantile_levels=[0.5])
+    assert result.overall["coverage"].isna().all()
+    assert result.by_series["coverage"].isna().all()
+    assert result.overall["MAE"].notna().all()
+    assert "coverage" not in result.describe()

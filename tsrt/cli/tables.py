@@ -207,4 +207,6 @@ def _show(frame: "pd.DataFrame", whole: bool) -> None:
 
 def _rounded(number: float) -> str:
     """Three decimals, or what it takes to show a very large or small number."""
+    if number != number:
+        return "-"
     return f"{number:,.3f}" if number == 0 or 0.1 <= abs(number) < 1e12 else f"{number:.4g}"

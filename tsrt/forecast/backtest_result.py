@@ -41,7 +41,8 @@ class Backtest:
         return (
             f"Scored {counted(count, 'window')} of {self.prediction_length:,} steps, from "
             + (first if first == last else f"origins {first} to {last}")
-            + f", with a season of {self.season:,}. Ideal coverage is {width:.4g}."
+            + f", with a season of {self.season:,}."
+            + (f" Ideal coverage is {width:.4g}." if width else "")
         )
 
     @cached_property

@@ -23,6 +23,7 @@ def error_sums(
     pinball = (errors * (np.asarray(levels) - (errors < 0))).mean(axis=-1)
     points, absolute = (actual == actual).sum(axis=1), np.nansum(distance, axis=1)
     has_scale = scales > 0
+    covered = ((errors[..., 0] >= 0) & (errors[..., -1] <= 0)).sum(axis=1)
     sums = {
         "points": points,
         "absolute": absolute,
@@ -31,7 +32,7 @@ def error_sums(
         "scaled_points": points * has_scale,
         "pinball": np.nansum(pinball, axis=1),
         "size": np.nansum(np.abs(actual), axis=1),
-        "covered": ((errors[..., 0] >= 0) & (errors[..., -1] <= 0)).sum(axis=1),
+        "covered": covered if len(levels) > 1 else np.full(len(actual), np.nan),
     }
     return np.stack([sums[name] for name in _SUMS], axis=-1)
 
