@@ -116,3 +116,11 @@ def test_a_bad_file_is_refused_without_importing_torch():
     done = subprocess.run(command, input="t,y\n1,2\n2,ca. 3\n3,4\n", capture_output=True, text=True)
     assert done.returncode == 2
     assert "standard input, row 3, column 'y'" in done.stderr
+
+
+@pytest.mark.parametrize(("name", "advice"), [("tunde", "Did you mean"), ("x", "Check the path")])
+def test_a_mistyped_folder_gets_no_advice_about_the_hub(run_tsrt, tmp_path, name, advice):
+    (tmp_path / "tuned").mkdir()
+    (file := tmp_path / "y.csv").write_text("y\n1\n2\n3\n")
+    code, _, err = run_tsrt("forecast", file, "--horizon", 1, "--model", tmp_path / name)
+    assert (code, advice in err, "Hugging Face" in err) == (2, True, False)
