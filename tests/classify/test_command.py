@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.classify.shapes import trends
+from tsrt import InputError
 from tsrt.classify.files import read_case_table
 from tsrt.data.options import ReadOptions
 
@@ -141,3 +142,31 @@ def test_a_column_before_the_numbered_steps_is_no_step(tmp_path, header, steps):
     (path := tmp_path / "cases.csv").write_text(f"{header},label\n1001,1,2,3,4,a\n1002,4,3,2,1,b\n")
     source = read_case_table(path, ReadOptions(), None, needs_label=True)
     assert source.series[0].tolist() == [[1001, 1, 2, 3, 4][-steps:]]
+
+
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [
+        ("", ["0", "1", "0"]),
+        ("t1,t2,t3,target\n", ["0", "1", "0"]),
+        ("1,2,3,class\n", ["0", "1", "0"]),
+        ("t1,t2,t3,kind\n", None),
+    ],
+)
+def test_a_class_after_the_steps_is_no_step(tmp_path, header, labels):
+    (path := tmp_path / "a.csv").write_text(f"{header}0.5,1.5,2.5,0\n3.5,2,1.5,1\n1.5,2,3.5,0\n")
+    source = read_case_table(path, ReadOptions(), None, needs_label=False)
+    assert source.series[0].tolist() == [[0.5, 1.5, 2.5]]
+    assert (None if source.labels is None else source.labels.tolist()) == labels
+
+
+def test_a_target_that_changes_within_a_case_is_its_values(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,step,target\na,0,1\na,1,0\nb,0,0\nb,1,1\n")
+    source = read_case_table(path, ReadOptions(), None, needs_label=False)
+    assert (source.labels, source.series[0].tolist()) == (None, [[1, 0]])
+
+
+def test_text_before_the_steps_is_offered_as_the_id(tmp_path):
+    (path := tmp_path / "a.csv").write_text("run,step,x\nr0,0,1\nr0,1,0\nr1,0,0\nr1,1,1\n")
+    with pytest.raises(InputError, match=r"'run' holds text.* --id"):
+        read_case_table(path, ReadOptions(), None, needs_label=False)

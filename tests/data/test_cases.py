@@ -61,6 +61,40 @@ def test_a_ucr_file_from_a_spreadsheet(tmp_path):
     (path := tmp_path / "a_TRAIN.tsv").write_text(rows)
     cases = read_cases(path)
     assert (cases.labels.tolist(), cases.series[0].tolist()) == (["1", "1", "2"], [[5, 6, 7, 9]])
-    path.write_text("label\t0\t1\t2\t3\n" + rows)
+    path.write_text("kind\t0\t1\t2\t3\n" + rows)
     with pytest.raises(InputError, match="line 1 is a header"):
         read_cases(path)
+
+
+STEPS = np.random.default_rng(0).normal(size=(12, 10)).round(3)
+COUNTS = np.random.default_rng(0).poisson(30, size=(12, 10))
+
+
+def ucr(tmp_path, *columns, header=""):
+    rows = np.column_stack([np.asarray(column).astype(str) for column in columns])
+    return read_cases(saved(tmp_path, header + "".join("\t".join(row) + "\n" for row in rows)))
+
+
+@pytest.mark.parametrize("steps", [STEPS, COUNTS, STEPS * (np.arange(10) % 9 > 0)])
+@pytest.mark.parametrize("classes", [["1", "2"], ["target", "other"], ["-1", "0", "1"]])
+@pytest.mark.parametrize("way", [1, -1], ids=["first", "last"])
+def test_the_class_is_found_at_either_end(tmp_path, steps, classes, way):
+    labels = np.resize(classes, 12)
+    cases = ucr(tmp_path, *[labels, steps][::way])
+    assert cases.labels.tolist() == labels.tolist()
+    np.testing.assert_array_equal(np.concatenate(cases.series), steps)
+
+
+@pytest.mark.parametrize("name", ["label", "Class", "target"])
+def test_a_header_names_the_class(tmp_path, name):
+    cases = ucr(tmp_path, [0, 1, 1], [1, 0, 1], [7, 7, 8], header=f"t1\tt2\t{name}\n")
+    assert (cases.labels.tolist(), cases.series[0].tolist()) == (["7", "7", "8"], [[0, 1]])
+
+
+def test_a_class_that_cannot_be_placed_is_refused(tmp_path):
+    with pytest.raises(InputError, match="could each hold the classes"):
+        ucr(tmp_path, range(12), STEPS, [1, 2] * 6)
+    with pytest.raises(InputError, match="neither the first column nor the last"):
+        ucr(tmp_path, STEPS)
+    with pytest.raises(InputError, match="more than steps"):
+        ucr(tmp_path, range(12), STEPS[:, :2], [1, 2] * 6, header="id\tt1\tt2\tlabel\n")

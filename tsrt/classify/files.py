@@ -12,8 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.data.cases import read_cases
+from tsrt.data.cells import Kind
+from tsrt.data.class_column import class_column, ends
 from tsrt.data.grid import lay_out
-from tsrt.data.names import bare, is_id_name
+from tsrt.data.header import name_columns
+from tsrt.data.names import CLASS_NAMES, LABEL_NAMES, bare, is_id_name
 from tsrt.data.options import ReadOptions
 from tsrt.data.roles import assign_roles
 from tsrt.data.sources import load_table
@@ -22,8 +25,6 @@ from tsrt.data.tasks import Floats
 from tsrt.data.values import read_columns
 from tsrt.data.wording import counted, listed
 from tsrt.errors import InputError
-
-_LABEL_NAMES = ("label", "class")
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ def read_case_table(
     """An id that has several rows is a case, with its targets as channels. Otherwise a row is."""
     table = load_table(path, options, "df")
     column = _label_column(table, label, needs_label)
-    named = [name for name in table.columns if name != column and is_id_name(name)]
-    ids = named if options.ids is None else table.find(options.ids)
+    ids = _ids(table, column)
     is_long = ids and table.frame.duplicated(ids).any()
     source = _by_id(table, ids, column) if is_long else _by_row(table, ids, column)
     classes = "no labels" if column is None else f"labels in {column!r}"
@@ -72,16 +72,36 @@ def read_case_table(
 
 
 def _label_column(table: Table, label: str | None, needed: bool) -> Hashable | None:
-    wanted = _LABEL_NAMES if label is None else (bare(label),)
+    wanted = LABEL_NAMES if label is None else (bare(label),)
     alike = [name for name in table.columns if bare(name) in wanted]
-    if label is not None and (needed or alike):
-        return table.find([label])[0]
+    if label is not None:
+        return table.find([label])[0] if needed or alike else None
+    alike = alike or _unlabelled_classes(table)
     if len(alike) > 1 or (needed and not alike):
         raise table.error(
-            f"name the column of classes with --label; the columns are {listed(table.columns)}. "
-            "If there is no header and each line starts with its class, add --cases."
+            f"name the column of classes with --label; the columns are {listed(table.columns)}."
         )
     return next(iter(alike), None)
+
+
+def _unlabelled_classes(table: Table) -> list[Hashable]:
+    """A column named target that has one value a case; or with no header, an end of the rows."""
+    options, frame = table.options, table.frame
+    if options.targets:
+        return []
+    ids = _ids(table, None)
+    if list(table.columns) == name_columns([], len(table.columns)) and not ids:
+        cells = frame.iloc[:, ends(range(len(table.columns)))].astype(object).fillna("")
+        end = class_column(cells.astype(str).to_numpy().tolist(), table.source)
+        return [] if end is None or frame.iloc[:, end].is_unique else [table.columns[end]]
+    named = [name for name in table.columns if bare(name) in CLASS_NAMES and name not in ids]
+    return [name for name in named if not ids or frame.groupby(ids)[name].nunique().max() == 1]
+
+
+def _ids(table: Table, column: Hashable | None) -> list[Hashable]:
+    if table.options.ids is not None:
+        return table.find(table.options.ids)
+    return [name for name in table.columns if name != column and is_id_name(name)]
 
 
 def _texts(table: Table, column: Hashable) -> NDArray[np.str_]:
@@ -103,12 +123,15 @@ def _before_steps(names: list[Hashable]) -> list[Hashable]:
 
 def _by_row(table: Table, ids: list[Hashable], column: Hashable | None) -> Source:
     others = [name for name in table.columns if name != column and name not in ids]
-    if not table.options.targets and (odd := _before_steps(others)):
+    odd = _before_steps(others) + _before_steps(others[::-1])[::-1]
+    if odd and not table.options.targets:
         table.tell(f"{listed(odd)} taken to name the cases, since the steps' columns are numbered.")
-        ids, others = [*ids, *odd], others[len(odd) :]
+        ids, others = [*ids, *odd], [name for name in others if name not in odd]
     steps = table.find(table.options.targets or others)
     if len(steps) < 2:
         raise table.error("a row needs a column for each step. If rows are steps, add --id COL.")
+    if table.is_text(steps[0]) and table.kind(steps[0]) is Kind.WORD:
+        raise table.error(f"{steps[0]!r} holds text. If it names the cases, give it as --id.")
     values = np.column_stack(list(read_columns(table, steps, set(steps)).values()))
     keys = table.frame[ids].reset_index(drop=True) if ids else {"case": range(len(table))}
     labels = None if column is None else _texts(table, column)

@@ -38,7 +38,7 @@ def command(
         Path | None, typer.Argument(metavar="[TEST]", help="Cases to score, or to label.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="COL", help="A table's classes. Default: label or class.")
+        str | None, typer.Option(metavar="COL", help="A table's classes, else inferred.")
     ] = None,
     cases: AsCases = None,
     out: Out = None,

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tsrt.data.class_column import class_column, could_be_classes, ends
+from tsrt.data.names import CLASS_NAMES, bare
 from tsrt.data.sources import as_utf8, read_bytes
 from tsrt.data.table import tidy
 from tsrt.data.tasks import Floats
@@ -29,7 +31,7 @@ class Cases:
 
 
 def read_cases(path: str | PathLike[str], encoding: str | None = None) -> Cases:
-    """Read a `.ts` file, or a UCR file: a case a line, its class first."""
+    """Read a `.ts` file, or a UCR file: a case a line, its class first or last."""
     data, source = read_bytes(path)
     text = str(as_utf8(data, source, encoding), "utf-8")
     lines = [
@@ -49,19 +51,55 @@ def read_cases(path: str | PathLike[str], encoding: str | None = None) -> Cases:
 
 
 def _read_ucr(source: str, lines: list[tuple[str, str]]) -> Cases:
+    if (column := _named_column(lines)) is not None:
+        lines = lines[1:]
+    else:
+        column = _unnamed_column(source, lines)
     series, labels = [], []
     for place, line in lines:
-        mark = next((mark for mark in "\t;," if mark in line), None)
-        label, *cells = line.replace('"', "").split(mark)
+        cells = _cells(line)
+        label = cells.pop(column) if column < len(cells) else ""
         values = _numbers(cells, place)
         observed = np.flatnonzero(~np.isnan(values))
-        if not len(observed):
-            raise InputError(f"{place}: a case is a class and then its values, with tabs between.")
+        if not len(observed) or not label.strip():
+            raise InputError(f"{place}: a case is a class and its values, with tabs between.")
         series.append(values[None, : observed[-1] + 1])  # the archive pads short cases with NaN
         labels.append(_class_name(label.strip()))
     if len(series) > 2 and labels.count(labels[0]) == 1 and _counts_up(series[0][0]):
         raise InputError(f"{lines[0][0]} is a header. Remove it, or read the file with --table.")
     return Cases(source, series, np.array(labels))
+
+
+def _cells(line: str) -> list[str]:
+    mark = next((mark for mark in "\t;," if mark in line), None)
+    return line.replace('"', "").rstrip(mark).split(mark) or [""]
+
+
+def _named_column(lines: list[tuple[str, str]]) -> int | None:
+    """The column that a header calls the class, if there is one and all others are steps."""
+    header = _cells(lines[0][1]) if lines else []
+    names = list(map(bare, header))
+    if (column := next((names.index(n) for n in CLASS_NAMES if n in names), None)) is None:
+        return None
+    if any(header[column] in line for _, line in lines[1:]):  # a class may be called "target"
+        return None
+    if len({re.sub(r"\d+", "", name) for name in names[:column] + names[column + 1 :]}) > 1:
+        raise InputError(f"{lines[0][0]} is a header with more than steps in it. Add --table.")
+    return column
+
+
+def _unnamed_column(source: str, lines: list[tuple[str, str]]) -> int:
+    """Where neither end stands out, the archive's order holds."""
+    rows = [[cell.strip() for cell in ends(_cells(line))] for _, line in lines]
+    if (column := class_column(rows, source)) is not None:
+        return column
+    for end in 0, -1:
+        if could_be_classes([row[end] for row in rows]):
+            return end
+    raise InputError(
+        f"{source}: neither the first column nor the last holds classes. If the cases have none, "
+        "add --table."
+    )
 
 
 def _counts_up(values: Floats) -> bool:
@@ -158,8 +196,8 @@ def _stamped_case(line: str, place: str) -> Floats:
     stamps = [stamp for times, _ in channels for stamp in times]
     distinct, steps = np.unique(_sortable(stamps, place), return_inverse=True)
     case = np.full((len(channels), len(distinct)), np.nan)
-    ends = np.cumsum([len(times) for times, _ in channels])[:-1]
-    for row, at, (_, cells) in zip(case, np.split(steps, ends), channels, strict=True):
+    splits = np.cumsum([len(times) for times, _ in channels])[:-1]
+    for row, at, (_, cells) in zip(case, np.split(steps, splits), channels, strict=True):
         if len(np.unique(at)) < len(at):
             raise InputError(f"{place}: a channel has two values at one time. Keep one.")
         row[at] = _numbers(cells, place)

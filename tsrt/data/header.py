@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tsrt.data.cells import Kind, kind_of
+from tsrt.data.names import CLASS_NAMES, bare
 from tsrt.data.table import Table, tidy
 from tsrt.data.wording import counted, listed
 
@@ -148,6 +149,8 @@ def _is_axis(row: Row, below: Row, has_names: bool) -> bool:
         return False
     if len(numbers) >= 3 and min(numbers) >= 1500 and max(numbers) <= 2200:
         return not has_names or len(numbers) > 4
+    if steps == {1} and numbers[0] == 1 and bare(row[-1]) in CLASS_NAMES and row[-1] != below[-1]:
+        return not has_names
     corner = not row[0].strip() and bool(below[0].strip())
     return not has_names and steps <= {1} and numbers[:1] == [0] and (corner or len(numbers) > 1)
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Hashable
 
 ID_NAMES = {"id", "itemid", "uniqueid", "series", "seriesid", "ticker", "symbol", "sku"}
+LABEL_NAMES = ("label", "class")
+CLASS_NAMES = (*LABEL_NAMES, "target")  # the last may also name a series' values
 _ID_WORDS = {"id", "code", "key", "nbr", "sku", "zip", "fips"}
 
 
