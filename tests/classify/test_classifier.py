@@ -87,7 +87,10 @@ def test_missing_values_are_bridged(make):
 def test_constant_cases_and_single_steps(make):
     levels = np.repeat([[1.0], [2.0]], 3, 0) * np.ones(10)
     classifier = make(methods=METHODS).fit(levels, list("aaabbb"))
-    assert classifier.predict([[2.0], [1.0] * 30]).tolist() == ["b", "a"]
+    assert classifier.predict([[2.0] * 2, [1.0] * 30]).tolist() == ["b", "a"]
+    for point in [2.0], [np.nan, 2.0, np.nan]:
+        with pytest.raises(InputError, match="Case 1 has only one step"):
+            classifier.predict([[1.0] * 30, point])
     same = make().fit(np.ones((6, 10)), list("aabbbb"))
     assert same.predict(levels).tolist() == ["b"] * 6
 

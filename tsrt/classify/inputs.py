@@ -38,6 +38,9 @@ def make_cases(X: Any, channels: int | None = None) -> list[Floats]:
             )
     if channels is None and all(case.shape[1] == 1 for case in cases):
         raise InputError(f"Every case has only one step. Time is the last axis of {_SHAPES}.")
+    for index, case in enumerate(cases):
+        if (case == case).any(0).sum() == 1:
+            raise InputError(f"Case {index} has only one step, and so no shape. Leave it out.")
     if blank := [index for index, case in enumerate(cases) if np.isnan(case).all(1).any()]:
         warn(f"A channel with only missing values is drawn flat. Cases: {listed(blank)}.")
     return cases
