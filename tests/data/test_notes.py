@@ -225,3 +225,11 @@ def test_day_first_settles_ambiguous_dates(tmp_path):
     file = saved(tmp_path, "01/02/2024,a\n")
     assert placed(file, panel_of(), day_first=True) == [("2024-02-01", "a")]
     assert placed(file, panel_of(), day_first=False) == [("2024-01-02", "a")]
+
+
+def test_a_first_note_is_never_dropped_in_silence(tmp_path):
+    rest = "\n2024-01-20 Back\n"
+    pasted = saved(tmp_path, "2024-01-15\N{NO-BREAK SPACE}Strike" + rest)
+    assert placed(pasted, panel_of()) == [("2024-01-15", "Strike"), ("2024-01-20", "Back")]
+    with pytest.warns(InputWarning, match="left out 'Jan 15 Strike', which does not begin"):
+        assert len(placed(saved(tmp_path, "Jan 15 Strike" + rest), panel_of())) == 1

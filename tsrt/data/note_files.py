@@ -15,7 +15,7 @@ from tsrt.data.options import ReadOptions
 from tsrt.data.sources import BINARY, as_frame, as_utf8, load_table, read_bytes, table_from_bytes
 from tsrt.data.table import TEXT, Table
 from tsrt.data.wording import listed
-from tsrt.errors import InputError
+from tsrt.errors import InputError, warn
 
 _TEXT_WORDS = {"text", "note", "fact", "pred", "event", "outlook", "headline", "title", "summary"}
 _TEXT_WORDS |= {"description", "body", "comment", "content", "context", "message", "news", "report"}
@@ -57,7 +57,8 @@ def load_notes(source: Any, options: ReadOptions) -> Table:
     frame = None
     if not data[:8].startswith(BINARY):
         data = as_utf8(data, name)
-        frame = _typed(re.sub(r"\r\n?", "\n", str(data, "utf-8")), name)
+        text = re.sub(r"\r\n?", "\n", str(data, "utf-8"))
+        frame = _typed(re.sub(r"[^\S\t\n]", " ", text), name)  # no-break spaces too
     return table_from_bytes(data, name, options) if frame is None else Table(frame, name, options)
 
 
@@ -75,6 +76,8 @@ def _typed(text: str, source: str) -> pd.DataFrame | None:
         return None
     if len(names) <= 2 and (first := _ENTRY.match(text, body)):
         worded = has_text_last or kind_of(first["plain"] or first["quoted"] or "") is Kind.WORD
+        if worded and re.search(r"\d", header):  # a title, or a note whose date is misspelled
+            warn(f"{source}: left out {listed([header])}, which does not begin with a date.")
         return _entries(text, body, source) if worded else None
     return _rows(text, body, names, separator, source) if has_text_last and len(names) > 1 else None
 
