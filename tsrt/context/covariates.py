@@ -65,11 +65,11 @@ def refine(
     tasks = [with_covariates(cases[i], hints[i].answers, seed, which) for i in trusted]
     predict = partial(forecaster.predict_tasks, prediction_length=cases[0].horizon, **options)
     if forecaster.backbone.takes_covariates:
-        informed = predict(tasks, quantile_levels=levels)
+        informed = predict(tasks=tasks, quantile_levels=levels)
     else:
         # The covariate's past is the target's own, which leaves a regression no error to size its
         # interval by. So the text shifts the numbers-only quantiles.
-        both = predict([*tasks, *(cases[i].task for i in trusted)], quantile_levels=[0.5])
+        both = predict(tasks=[*tasks, *(cases[i].task for i in trusted)], quantile_levels=[0.5])
         informed = numbers_only[trusted] + both[: len(tasks)] - both[len(tasks) :]
     for index, quantiles in zip(trusted, informed, strict=True):
         values, (answers, trust) = cases[index].values, hints[index]
