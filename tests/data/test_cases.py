@@ -48,6 +48,8 @@ def test_cases(tmp_path, content, series, labels):
         ("@univariate true\n@data\n1,2:1\n", "have 2 channels, but the header says 1"),
         ("@timeStamps true\n" + HEADER + "1,2:Up\n", r"as \(time,value\)"),
         ("@timeStamps true\n" + HEADER + "(noon,1):Up\n", "'noon' is not a time"),
+        ("#DIV/0!\t1.5\t1\n0.5\t2.5\t2\n", "line 1, value 1: '#DIV/0!' is not a number"),
+        ("0,5;1,5;1\n1,5;2,5;2\n", "line 1, value 1: '0,5' is not a number"),
         ("date,y\n2024-01-01,3\n", "line 1, value 1: 'y' is not a number"),
     ],
 )

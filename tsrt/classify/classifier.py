@@ -103,11 +103,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any, *, progress: bool | None = None) -> Floats:
         """[cases, classes], in the order of `classes_`."""
-        cases, show = (
-            make_cases(X, self.n_channels_),
-            self.progress if progress is None else progress,
-        )
-        return self._fitted().probabilities(cases, show)
+        show = self.progress if progress is None else progress
+        return self._fitted().probabilities(make_cases(X, self.n_channels_), show)
 
     def predict(self, X: Any) -> NDArray[Any]:
         return self.classes_[self.predict_proba(X).argmax(1)]

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tsrt.data.cases import read_cases
+from tsrt.data.cases import Cases
 from tsrt.data.cells import Kind
 from tsrt.data.class_column import class_column, ends
 from tsrt.data.grid import lay_out
@@ -35,6 +35,11 @@ class Source:
     labels: NDArray[np.str_] | None
     channels: list[str] | None = None  # their names, where the file has some
 
+    @classmethod
+    def from_cases(cls, cases: Cases) -> Self:
+        keys = pd.DataFrame({"case": range(len(cases.series))})
+        return cls(cases.source, keys, cases.series, cases.classes)
+
     def series_as(self, channels: Sequence[str] | None) -> list[Floats]:
         """The cases with the channels that a classifier was fitted on, in its order."""
         if not channels or not self.channels:
@@ -46,14 +51,6 @@ class Source:
             )
         rows = [self.channels.index(name) for name in channels]
         return [case[rows] for case in self.series]
-
-
-def read_case_file(path: Path, encoding: str | None) -> Source:
-    cases = read_cases(path, encoding)
-    has_classes = cases.labels is not None and cases.labels.dtype.kind != "f"
-    labels = np.array(cases.labels, dtype=str) if has_classes else None
-    keys = pd.DataFrame({"case": range(len(cases.series))})
-    return Source(cases.source, keys, cases.series, labels)
 
 
 def read_case_table(
@@ -95,7 +92,9 @@ def _unlabelled_classes(table: Table) -> list[Hashable]:
         end = class_column(cells.astype(str).to_numpy().tolist(), table.source)
         return [] if end is None or frame.iloc[:, end].is_unique else [table.columns[end]]
     named = [name for name in table.columns if bare(name) in CLASS_NAMES and name not in ids]
-    return [name for name in named if not ids or frame.groupby(ids)[name].nunique().max() == 1]
+    return [
+        name for name in named if not ids or frame.groupby(ids)[[name]].nunique().max().item() == 1
+    ]
 
 
 def _ids(table: Table, column: Hashable | None) -> list[Hashable]:

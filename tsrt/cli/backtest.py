@@ -1,7 +1,7 @@
 """`tsrt backtest`: how well a model would have forecast a file's own past."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,15 +15,14 @@ from tsrt.cli.options import (
     Period,
     Precision,
     given,
+    help_panel,
     quantiles_option,
     read_levels,
 )
 from tsrt.cli.tables import File, Out, Plot, check_outputs, reads_table, write_table
 from tsrt.data.options import ReadOptions
 
-
-def _origins(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Origins", **settings)
+_origins = help_panel("Origins")
 
 
 @reads_table()

@@ -1,14 +1,13 @@
 """tsrt classify: fit on one file, and score or label another."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tsrt.cli.corpus import AsCases, holds_cases
-from tsrt.cli.options import Device, Precision, given
+from tsrt.cli.corpus import AsCases, holds_cases, read_case_file
+from tsrt.cli.options import Device, Precision, given, help_panel
 from tsrt.cli.tables import Out, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from tsrt.classify.fitting import Fit
 
 
-def _fitting(text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, help=text, rich_help_panel="Fitting", **settings)
+_fitting = help_panel("Fitting")
 
 
 @reads_table(without=["covariates", "series_in"])
@@ -116,17 +114,14 @@ def _read(
     label: str | None,
     needs_labels: bool = False,
 ) -> "Source":
-    from tsrt.classify.files import read_case_file, read_case_table
+    from tsrt.classify.files import Source, read_case_table
 
     if not holds_cases(path, as_cases):
         source = read_case_table(path, options, label, needs_labels)
-    elif label or dataclasses.replace(options, encoding=None) != ReadOptions():
-        raise InputError(
-            f"{path} is read as a classification file, which takes no reading option but "
-            "--encoding. Drop the others, or add --table."
-        )
+    elif label:
+        raise InputError(f"{path} is read as a classification file. Drop --label, or add --table.")
     else:
-        source = read_case_file(path, options.encoding)
+        source = Source.from_cases(read_case_file(path, options))
     if needs_labels and source.labels is None:
         raise InputError(
             f"{source.name} has no class labels to fit on. To label it, give a labelled file "

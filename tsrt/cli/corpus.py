@@ -1,6 +1,5 @@
 """Reading a table or a classification file, for the commands that take either."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from tsrt.data.options import Names, ReadOptions
 from tsrt.errors import InputError
 
 if TYPE_CHECKING:
+    from tsrt.data.cases import Cases
     from tsrt.embed.tables import Corpus
 
 _CASES_FILE = re.compile(r"((?i:\.ts)|_(TRAIN|TEST)\.(tsv|txt))(\.gz)?$")
@@ -31,19 +31,26 @@ def holds_cases(file: Path, as_cases: bool | None) -> bool:
     return bool(_CASES_FILE.search(file.name)) if as_cases is None else as_cases
 
 
-def read_corpus(file: Path, options: ReadOptions, as_cases: bool | None) -> "Corpus":
+def read_case_file(file: Path, options: ReadOptions, *, has_targets: bool = False) -> "Cases":
+    """Refuses the options that are for tables. With `has_targets`, --target chooses channels."""
     from tsrt.data.cases import read_cases
+
+    taken = ReadOptions(encoding=options.encoding, targets=options.targets if has_targets else None)
+    if options != taken:
+        raise InputError(
+            f"{file} is read as a classification file, which takes no reading option but "
+            f"--encoding{' and --target' * has_targets}. Drop the others, or add --table."
+        )
+    return read_cases(file, options.encoding)
+
+
+def read_corpus(file: Path, options: ReadOptions, as_cases: bool | None) -> "Corpus":
     from tsrt.data.reader import read_panel
     from tsrt.embed.tables import Corpus
 
     if not holds_cases(file, as_cases):
         return Corpus.from_panel(read_panel(file, options))
-    if dataclasses.replace(options, encoding=None, targets=None) != ReadOptions():
-        raise InputError(
-            f"{file} is read as a classification file, which takes no reading option but "
-            "--encoding and --target. Drop the others, or add --table."
-        )
-    cases = read_cases(file, options.encoding)
+    cases = read_case_file(file, options, has_targets=True)
     note(f"{cases.source}: a classification file; cases: {len(cases.series):,}.")
     return Corpus.from_cases(cases, _channels(options.targets, len(cases.series[0]), file))
 

@@ -2,19 +2,18 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from tsrt.cli.options import Device, Model
+from tsrt.cli.options import Device, Model, help_panel
 from tsrt.cli.terminal import note
 from tsrt.errors import InputError
 
 command = typer.Typer(help="Export a model to ONNX, TensorRT or vLLM.", no_args_is_help=True)
 
 
-def _fixed(text: str) -> Any:
-    return typer.Option(metavar="N", help=text, min=1, rich_help_panel="Fixed in a vision graph")
+_fixed = help_panel("Fixed in a vision graph", metavar="N", min=1)
 
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]

@@ -13,6 +13,7 @@ from tsrt.cli.options import (
     Period,
     Precision,
     given,
+    help_panel,
     quantiles_option,
     read_levels,
 )
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
     from tsrt.context.forecaster import ContextForecast
 
 
-def _text_option(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Text")
+_text_option = help_panel("Text")
 
 
 @reads_table()
@@ -50,18 +50,24 @@ def command(
         str | None,
         typer.Option(metavar="ADDRESS", help="Forecast a Parquet folder on this Ray cluster."),
     ] = None,
-    context: Annotated[str | None, _text_option("What you know of the time ahead.", "TEXT")] = None,
-    notes: Annotated[list[Path] | None, _text_option("Dated notes; repeatable.", "FILE")] = None,
+    context: Annotated[
+        str | None, _text_option("What you know of the time ahead.", metavar="TEXT")
+    ] = None,
+    notes: Annotated[
+        list[Path] | None, _text_option("Dated notes; repeatable.", metavar="FILE")
+    ] = None,
     llm: Annotated[
         str | None,
-        _text_option("A hub name, folder or URL. By default the model's own, or Qwen3-4B.", "NAME"),
+        _text_option(
+            "A hub name, folder or URL. By default the model's own, or Qwen3-4B.", metavar="NAME"
+        ),
     ] = None,
     trust: Annotated[
         Literal["auto", "full"] | None,
-        _text_option("auto, the default, weighs the text; full believes it.", "MODE"),
+        _text_option("auto, the default, weighs the text; full believes it.", metavar="MODE"),
     ] = None,
     text_tokens: Annotated[
-        int | None, _text_option("The most text in a prompt. The oldest is cut.", "N")
+        int | None, _text_option("The most text in a prompt. The oldest is cut.", metavar="N")
     ] = None,
     model: Model = "amazon/chronos-2",
     period: Period = None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import typer
 
 from tsrt.cli.corpus import AsCases, holds_cases, read_corpus
+from tsrt.cli.options import help_panel
 from tsrt.cli.tables import File, check_outputs, reads_table, write_array
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
@@ -51,8 +52,7 @@ class Subject(NamedTuple):
         return list(zip(names, self.values, strict=True))
 
 
-def _own(text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, help=text, rich_help_panel="Methods' own options", **settings)
+_own = help_panel("Methods' own options")
 
 
 @reads_table(without=["covariates"])

@@ -1,24 +1,30 @@
 """Options that commands share: those of a model, and of a forecast."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from tsrt.errors import InputError
 
-_PANEL = "Model"
 
-Model = Annotated[str, typer.Option(help="A hub name or a folder.", rich_help_panel=_PANEL)]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=_PANEL)]
-Precision = Annotated[
-    str,
-    typer.Option(help="auto, float32, bfloat16, int16 or int8.", rich_help_panel=_PANEL),
-]
+def help_panel(title: str, **shared: Any) -> Callable[..., Any]:
+    """`typer.Option`, with its help first, for the options that --help lists under `title`."""
+
+    def option(text: str, *flags: str, **settings: Any) -> Any:
+        settings |= shared
+        return typer.Option(*flags, help=text, rich_help_panel=title, **settings)
+
+    return option
+
+
+model_option, training_option = help_panel("Model"), help_panel("Training")
+
+Model = Annotated[str, model_option("A hub name or a folder.")]
+Device = Annotated[str, model_option("auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, model_option("auto, float32, bfloat16, int16 or int8.")]
 Period = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N", help="Steps in a cycle, for a vision model.", min=1, rich_help_panel=_PANEL
-    ),
+    int | None, model_option("Steps in a cycle, for a vision model.", metavar="N", min=1)
 ]
 Horizon = Annotated[int, typer.Option(min=1, metavar="N", help="Steps in each forecast.")]
 Known = Annotated[
@@ -48,10 +54,6 @@ def read_levels(texts: list[str]) -> list[float]:
     if not levels or not all(0 < level < 1 for level in levels):
         raise InputError(f"--quantiles takes levels between 0 and 1, as 0.1,0.5,0.9, not {text!r}.")
     return list(dict.fromkeys(levels))
-
-
-def training_option(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Training", **settings)
 
 
 def given(**options: Any) -> dict[str, Any]:

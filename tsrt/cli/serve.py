@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from tsrt.cli.options import given, help_panel
 from tsrt.errors import InputError, require_extra
 
-
-def _option(panel: str, metavar: str | None, text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+_models, _network, _ray = help_panel("Models"), help_panel("Network"), help_panel("Ray")
 
 
 def command(
@@ -19,44 +18,39 @@ def command(
     ] = None,
     model: Annotated[
         str | None,
-        _option("Models", "NAME", "For /v1/forecast. With no other, amazon/chronos-2."),
+        _models("For /v1/forecast. With no other, amazon/chronos-2.", metavar="NAME"),
     ] = None,
     llm: Annotated[
-        str | None, _option("Models", "NAME", "Lets /v1/forecast read text: a name or a URL.")
+        str | None, _models("Lets /v1/forecast read text: a name or a URL.", metavar="NAME")
     ] = None,
-    encoder: Annotated[str | None, _option("Models", "NAME", "For /v1/embed.")] = None,
-    classifier: Annotated[str | None, _option("Models", "DIR", "For /v1/classify.")] = None,
-    align: Annotated[str | None, _option("Models", "DIR", "For /v1/ask and /v1/caption.")] = None,
+    encoder: Annotated[str | None, _models("For /v1/embed.", metavar="NAME")] = None,
+    classifier: Annotated[str | None, _models("For /v1/classify.", metavar="DIR")] = None,
+    align: Annotated[str | None, _models("For /v1/ask and /v1/caption.", metavar="DIR")] = None,
     period: Annotated[
-        int | None, _option("Models", "N", "A vision forecaster's season, in steps.")
+        int | None, _models("A vision forecaster's season, in steps.", metavar="N")
     ] = None,
-    device: Annotated[str | None, _option("Models", None, "auto, cpu, cuda or cuda:N.")] = None,
-    precision: Annotated[
-        str | None, _option("Models", None, "auto, float32, bfloat16, int16 or int8.")
-    ] = None,
+    device: Annotated[str | None, _models("auto, cpu, cuda or cuda:N.")] = None,
+    precision: Annotated[str | None, _models("auto, float32, bfloat16, int16 or int8.")] = None,
     host: Annotated[
-        str | None, _option("Network", "ADDRESS", "127.0.0.1 by default. Others need a key.")
+        str | None, _network("127.0.0.1 by default. Others need a key.", metavar="ADDRESS")
     ] = None,
-    port: Annotated[int | None, _option("Network", "N", "8000 by default.")] = None,
+    port: Annotated[int | None, _network("8000 by default.", metavar="N")] = None,
     api_key: Annotated[
         str | None,
-        _option("Network", "KEY", "What clients must send as a bearer.", envvar="TSRT_API_KEY"),
+        _network("What clients must send as a bearer.", metavar="KEY", envvar="TSRT_API_KEY"),
     ] = None,
-    no_auth: Annotated[
-        bool | None, _option("Network", None, "Serve any address with no key.", "--no-auth")
-    ] = None,
+    no_auth: Annotated[bool | None, _network("Serve any address with no key.", "--no-auth")] = None,
     ray: Annotated[
-        str | None, _option("Ray", "ADDRESS", "Deploy on this cluster; auto finds one.")
+        str | None, _ray("Deploy on this cluster; auto finds one.", metavar="ADDRESS")
     ] = None,
-    replicas: Annotated[int | None, _option("Ray", "N", "Copies of the models.")] = None,
+    replicas: Annotated[int | None, _ray("Copies of the models.", metavar="N")] = None,
 ) -> None:
     """Serve models over HTTP, batching concurrent requests."""
-    given = {name: value for name, value in locals().items() if value is not None}
-    given.pop("config", None)
+    options = given(**locals() | {"config": None})
     require_extra("serve", "fastapi", "uvicorn", "orjson", "prometheus_client")
     from tsrt.serve.config import ServeConfig
 
-    settings = replace(ServeConfig.from_toml(config) if config else ServeConfig(), **given)
+    settings = replace(ServeConfig.from_toml(config) if config else ServeConfig(), **options)
     if settings.ray is not None:
         require_extra("ray", "ray")
         from tsrt.serve.replicas import serve_on_ray

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tsrt.cli.options import given
+from tsrt.cli.options import given, help_panel
 from tsrt.cli.terminal import note, printable
 from tsrt.data.options import Decimal, Duplicates, ReadOptions, SeriesIn
 from tsrt.errors import InputError
@@ -39,27 +39,23 @@ Plot = Annotated[
 ]
 
 
-def _column(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="COL", help=text, rich_help_panel="Columns (else inferred)")
-
-
-def _spelling(text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, help=text, rich_help_panel="Reading (else inferred)", **settings)
+_column = help_panel("Columns (else inferred)", metavar="COL")
+_spelling = help_panel("Reading (else inferred)")
 
 
 # ReadOptions' fields, as options.
 _READING: dict[str, Any] = {
     "time": Annotated[
-        list[str] | None, _column("--time", "The time; repeat for its parts; 'none' numbers rows.")
+        list[str] | None, _column("The time; repeat for its parts; 'none' numbers rows.", "--time")
     ],
     "ids": Annotated[
-        list[str] | None, _column("--id", "What tells series apart; repeatable; or 'none'.")
+        list[str] | None, _column("What tells series apart; repeatable; or 'none'.", "--id")
     ],
     "targets": Annotated[
-        list[str] | None, _column("--target", "Repeatable. By default, every numeric column.")
+        list[str] | None, _column("Repeatable. By default, every numeric column.", "--target")
     ],
     "covariates": Annotated[
-        list[str] | None, _column("--covariate", "A column that helps to forecast; repeatable.")
+        list[str] | None, _column("A column that helps to forecast; repeatable.", "--covariate")
     ],
     "freq": Annotated[str | None, _spelling("The step: 15min, h, D, B, W, M, Q, Y...")],
     "duplicates": Annotated[

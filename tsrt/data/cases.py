@@ -16,7 +16,7 @@ from tsrt.data.tasks import Floats
 from tsrt.data.wording import counted, listed
 from tsrt.errors import InputError, warn
 
-_COMMENT = ("#", "%")
+_COMMENT = re.compile(r"%|#(?!(N/A|[A-Z/0]+[!?])[\t;,])")  # a case may begin with #DIV/0!
 _STAMPED = re.compile(r"\(([^()]*),([^(),]*)\)")
 _OUTER_COLON = re.compile(r"(?<=\))\s*:|^\s*:")
 
@@ -29,6 +29,12 @@ class Cases:
     series: list[Floats]  # each [channels, time]; lengths may differ
     labels: NDArray[np.str_] | Floats | None  # classes as spelled, or numbers to regress on
 
+    @property
+    def classes(self) -> NDArray[np.str_] | None:
+        """The labels, if they are classes."""
+        is_text = self.labels is not None and self.labels.dtype.kind == "U"
+        return np.asarray(self.labels, dtype=str) if is_text else None
+
 
 def read_cases(path: str | PathLike[str], encoding: str | None = None) -> Cases:
     """Read a `.ts` file, or a UCR file: a case a line, its class first or last."""
@@ -37,7 +43,7 @@ def read_cases(path: str | PathLike[str], encoding: str | None = None) -> Cases:
     lines = [
         (f"{source}, line {number}", line)
         for number, raw in enumerate(re.split(r"\r\n?|\n", text), start=1)
-        if (line := tidy(raw)) and not line.startswith(_COMMENT)
+        if (line := tidy(raw)) and not _COMMENT.match(line)
     ]
     tagged = any(line.startswith("@") for _, line in lines[:100])
     cases = _read_ts(source, lines) if tagged else _read_ucr(source, lines)

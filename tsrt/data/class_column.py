@@ -52,7 +52,7 @@ def _classes(rows: Rows) -> int:
 
 def _value(cell: str) -> float | str:
     try:
-        return "" if cell.lower() in ("?", "nan") else float(cell)
+        return "" if cell.lower() in ("?", "nan") else float(cell.replace(",", "."))
     except ValueError:
         return cell
 

@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tsrt.cli.corpus import read_corpus
-from tsrt.cli.options import Device, Precision, given
+from tsrt.cli.options import Device, Precision, given, help_panel
 from tsrt.cli.tables import Out, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _option(panel: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
+_systems, _questions, _results = (
+    help_panel("Systems"),
+    help_panel("Questions"),
+    help_panel("Results"),
+)
 
 
 @reads_table(without=["covariates"])
@@ -28,39 +31,39 @@ def command(
         list[Path] | None,
         typer.Argument(metavar="[FILE]...", help="Tables or .ts files to draw real windows from."),
     ] = None,
-    model: Annotated[str | None, _option("Systems", "A trained TS-Align.", "FOLDER")] = None,
+    model: Annotated[str | None, _systems("A trained TS-Align.", metavar="FOLDER")] = None,
     shuffled: Annotated[
-        bool, _option("Systems", "Also score it with shapes shuffled between series.")
+        bool, _systems("Also score it with shapes shuffled between series.")
     ] = True,
     llm: Annotated[
-        str | None, _option("Systems", "A hub name, folder or URL to read series as text.", "NAME")
+        str | None, _systems("A hub name, folder or URL to read series as text.", metavar="NAME")
     ] = None,
     predictions: Annotated[
-        list[Path] | None, _option("Systems", "Another system's answers; repeatable.", "FILE")
+        list[Path] | None, _systems("Another system's answers; repeatable.", metavar="FILE")
     ] = None,
     metrics: Annotated[
         str | None,
-        _option("Questions", "all, core or keys. Default: the model's, or core.", "KEYS"),
+        _questions("all, core or keys. Default: the model's, or core.", metavar="KEYS"),
     ] = None,
     synthetic: Annotated[
-        int | None, _option("Questions", "Series. Default: 128; 0 with only an exam.", "N")
+        int | None, _questions("Series. Default: 128; 0 with only an exam.", metavar="N")
     ] = None,
-    windows: Annotated[int | None, _option("Questions", "Of files. Default: 96.", "N")] = None,
-    seed: Annotated[int, _option("Questions", "Another seed draws another set.")] = 0,
-    captions: Annotated[bool, _option("Questions", "Ask for a caption of each series.")] = True,
+    windows: Annotated[int | None, _questions("Of files. Default: 96.", metavar="N")] = None,
+    seed: Annotated[int, _questions("Another seed draws another set.")] = 0,
+    captions: Annotated[bool, _questions("Ask for a caption of each series.")] = True,
     exam: Annotated[
         list[Path] | None,
-        _option("Questions", "A TimeSeriesExam or TSQA file; repeatable.", "FILE"),
+        _questions("A TimeSeriesExam or TSQA file; repeatable.", metavar="FILE"),
     ] = None,
     extractor: Annotated[
-        str | None, _option("Results", "An LLM to read captions, in place of rules.", "NAME")
+        str | None, _results("An LLM to read captions, in place of rules.", metavar="NAME")
     ] = None,
-    by_metric: Annotated[bool, _option("Results", "Add a split for each metric.")] = False,
+    by_metric: Annotated[bool, _results("Add a split for each metric.")] = False,
     write_questions: Annotated[
-        Path | None, _option("Results", "Write the questions for another system.", "FILE.jsonl")
+        Path | None, _results("Write the questions for another system.", metavar="FILE.jsonl")
     ] = None,
     save_predictions: Annotated[
-        Path | None, _option("Results", "Keep each system's answers.", "FOLDER")
+        Path | None, _results("Keep each system's answers.", metavar="FOLDER")
     ] = None,
     out: Out = None,
     device: Device = "auto",

@@ -1,12 +1,12 @@
 """`tsrt eval vision`: compare vision models, ways to draw and ways to tune, on one data set."""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
 
 from tsrt.cli.corpus import AsCases, holds_cases
-from tsrt.cli.options import Device, Period, Precision, given
+from tsrt.cli.options import Device, Period, Precision, given, help_panel
 from tsrt.cli.tables import reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.cli.train import vision as shared
@@ -15,8 +15,7 @@ from tsrt.data.options import ReadOptions
 DEFAULT_HOLDOUT = 0.2
 
 
-def _axis(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Grid (each repeatable)")
+_axis = help_panel("Grid (each repeatable)")
 
 
 @reads_table(without=["covariates"])

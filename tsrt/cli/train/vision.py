@@ -1,14 +1,13 @@
 """`tsrt train vision`: tune a vision model to forecast or to classify."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tsrt.cli.corpus import AsCases, holds_cases
-from tsrt.cli.options import Device, Period, Precision, given, training_option
+from tsrt.cli.corpus import AsCases, holds_cases, read_case_file
+from tsrt.cli.options import Device, Period, Precision, given, help_panel, training_option
 from tsrt.cli.tables import reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
@@ -21,8 +20,7 @@ MODES = "frozen, norm, mlp (and norm), all, scratch, or the ablations wo-lvm and
 METHODS = "line, uvh, mvh, stft, wavelet, filterbank, gaf or rp"
 
 
-def forecasting_option(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Forecasting", **settings)
+forecasting_option = help_panel("Forecasting")
 
 
 Data = Annotated[
@@ -120,17 +118,15 @@ def read_task(
 ) -> "Task":
     """To classify FILE's cases, or to forecast its series with the `forecasting` options given."""
     if holds_cases(file, as_cases):
-        if forecasting or dataclasses.replace(options, encoding=None) != ReadOptions():
-            flag = next((f"--{name.replace('_', '-')}" for name in forecasting), "a table's option")
+        if forecasting:
+            flag = f"--{next(iter(forecasting)).replace('_', '-')}"
             raise InputError(
                 f"{file} is read as cases to classify, so {flag} does not apply. Drop it, or add "
                 "--table."
             )
-        from tsrt.data.cases import read_cases
-
-        files = [read_cases(path, options.encoding) for path in (file, test) if path]
+        files = [read_case_file(path, options) for path in (file, test) if path]
         for cases in files:
-            if cases.labels is None or cases.labels.dtype.kind == "f":
+            if cases.classes is None:
                 raise InputError(f"{cases.source} has no class labels. Give labelled cases.")
 
         from tsrt.study.classifying import Classifying
