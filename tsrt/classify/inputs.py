@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tsrt.data.nesting import is_sequence
 from tsrt.data.tasks import Floats, as_floats
 from tsrt.data.wording import counted, listed
 from tsrt.errors import InputError, warn
@@ -21,7 +22,7 @@ def make_cases(X: Any, channels: int | None = None) -> list[Floats]:
     """Every case needs `channels` channels, or as many as the first. NaN at its end is padding."""
     if hasattr(X, "columns"):  # a row a case, as in scikit-learn
         X = X.to_numpy()
-    if not _is_sequence(X):
+    if not is_sequence(X):
         raise InputError(f"X must be {_SHAPES}, not a {type(X).__name__}.")
     if len(X) == 0:
         raise InputError("X is empty. Give at least one case.")
@@ -61,7 +62,7 @@ def encode_labels(y: Any, count: int) -> tuple[NDArray[Any], Codes]:
 
 def check_labels(y: Any, count: int) -> NDArray[Any]:
     """`count` labels, all text or all numbers."""
-    if not (_is_sequence(y) or hasattr(y, "__array__")):
+    if not (is_sequence(y) or hasattr(y, "__array__")):
         raise InputError("y must be a list or an array, with a class for each case.")
     labels = np.asarray(y, dtype=object if isinstance(y, Sequence) else None)
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
@@ -77,22 +78,16 @@ def check_labels(y: Any, count: int) -> NDArray[Any]:
     return np.array(labels.tolist()) if labels.dtype == object else labels
 
 
-def _is_sequence(item: Any) -> bool:
-    if isinstance(item, str | bytes) or hasattr(item, "tocsr"):
-        return False
-    return isinstance(item, Sequence) or getattr(item, "ndim", 0) > 0
-
-
 def _is_nested(item: Any) -> bool:
     if hasattr(item, "dtype") and item.dtype != object:
         return False
-    return len(item) > 0 and all(map(_is_sequence, item))
+    return len(item) > 0 and all(map(is_sequence, item))
 
 
 def _case(item: Any, name: str) -> Floats:
     if hasattr(item, "columns"):
         raise InputError(f"{name} is a data frame. Pass df.to_numpy().T, as [channels, time].")
-    if not _is_sequence(item):
+    if not is_sequence(item):
         raise InputError(f"{name} is not an array. X is {_SHAPES}; for one series, pass [values].")
     if _is_nested(item):  # channels of any lengths, which start together
         _check_size((len(item), max(map(len, item))), name)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tsrt.align.metrics.profile import Profile, first_highest
+from tsrt.data.nesting import is_sequence
 from tsrt.data.tasks import Floats, as_floats
 from tsrt.errors import InputError
 
@@ -114,11 +115,6 @@ def as_channels(series: Any, names: Sequence[Any] | None = None) -> Channels:
     return Channels(values, labels)
 
 
-def _is_sequence(item: Any) -> bool:
-    listed = isinstance(item, Sequence) and not isinstance(item, str | bytes)
-    return listed or getattr(item, "ndim", 0) > 0
-
-
 def _rows(series: Any) -> tuple[Any, Sequence[Any] | None]:
     if isinstance(series, Channels):
         return series.values, series.names
@@ -130,16 +126,14 @@ def _rows(series: Any) -> tuple[Any, Sequence[Any] | None]:
     names = None
     if isinstance(series, Mapping):
         rows, names = list(series.values()), list(series)
-    elif not _is_sequence(series):
+    elif not is_sequence(series):
         raise InputError(f"A series is a list or an array of numbers, not {series!r:.60}.")
-    elif len(series) and _is_sequence(
-        next(iter(series[:1] if hasattr(series, "ndim") else series))
-    ):
+    elif len(series) and is_sequence(next(iter(series[:1] if hasattr(series, "ndim") else series))):
         rows = series
     else:
         rows, name = [series], getattr(series, "name", None)
         names = None if name is None else [name]
-    if len(rows) <= MAX_CHANNELS and not all(map(_is_sequence, rows)):
+    if len(rows) <= MAX_CHANNELS and not all(map(is_sequence, rows)):
         raise InputError("Each of a series' channels must be a list or an array of numbers.")
     return rows, names
 
