@@ -172,3 +172,8 @@ def test_forecasting_imports_nothing_slow(tiny_chronos):
         "assert not {'transformers', 'torch._dynamo', 'pandas', 'triton'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tiny_chronos], check=True)
+
+
+def test_channels_of_unequal_lengths_are_named(forecaster):
+    with pytest.raises(InputError, match="series 0 has channels of unequal lengths, 2 to 3 steps"):
+        forecaster.predict([[[1, 2, 3], [1, 2]]], 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsrt.data.nesting import is_sequence
 from tsrt.data.wording import counted
 from tsrt.errors import InputError, warn
 
@@ -140,12 +141,25 @@ def as_floats(values: Any, name: str) -> Floats:
             array = np.where(pd.isna(array), np.nan, array)
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
+        _refuse_ragged(values, name)
         raise InputError(f"{name} is not an array of real numbers: {error}.") from error
     infinite = np.isinf(array)
     if count := np.count_nonzero(infinite):
         warn(f"{name} has {counted(count, 'infinite value')}, treated as missing.")
         array = np.where(infinite, np.nan, array)
     return array
+
+
+def _refuse_ragged(values: Any, name: str) -> None:
+    if not is_sequence(values) or not any(map(is_sequence, values)):
+        return
+    if not all(map(is_sequence, values)):
+        raise InputError(f"{name} mixes numbers and lists. Give [time] or [channels, time].")
+    if len(lengths := set(map(len, values))) > 1:
+        raise InputError(
+            f"{name} has channels of unequal lengths, {min(lengths):,} to {max(lengths):,} steps. "
+            "Pad the shorter ones with NaN, so that their steps line up."
+        )
 
 
 def _fields(item: Mapping[str, Any], name: str) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tsrt.data.nesting import is_sequence
 from tsrt.data.tasks import Floats, as_floats, refuse_column
 from tsrt.errors import InputError, warn
 from tsrt.ops.patching import LARGEST
@@ -20,7 +21,7 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
             "embed takes arrays, not a data frame. If each row is a case, pass df.to_numpy(); "
             "if each column is a channel of one case, pass [df.to_numpy().T]."
         )
-    if not _is_sequence(given):
+    if not is_sequence(given):
         raise InputError("X must be a list of arrays, or an array [cases, channels, time].")
     if len(given) == 0:
         raise InputError("X is empty. Give at least one case.")
@@ -43,19 +44,13 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
     return cases
 
 
-def _is_sequence(item: Any) -> bool:
-    if isinstance(item, str | bytes):
-        return False
-    return isinstance(item, Sequence) or getattr(item, "ndim", 0) > 0
-
-
 def _case(item: Any, name: str) -> Floats:
     if hasattr(item, "columns"):
         raise InputError(f"{name} is a data frame. Pass df.to_numpy().T, as [channels, time].")
-    if not _is_sequence(item):
+    if not is_sequence(item):
         raise InputError(f"{name} is not an array. To embed one series, pass [values].")
     is_list = getattr(item, "dtype", object) == object  # noqa: E721 (a dtype, not a type)
-    if not (is_list and len(item) and all(map(_is_sequence, item))):
+    if not (is_list and len(item) and all(map(is_sequence, item))):
         values = as_floats(item, name)
         _check_shape(values.shape, name)
         return np.atleast_2d(values)
