@@ -138,18 +138,14 @@ def test_a_blank_line_in_a_single_column_is_a_missing_value(tmp_path):
         ("m²", "cp1252"),
         ("Año", "cp1252"),
         ("Größe", "cp1252"),
-        ("Größe ≥ 5", "utf-8"),
+        ("produção", "cp1252"),
+        ("売上", "cp932"),
+        ("서울", "cp949"),
     ],
 )
 def test_one_word_among_many_numbers_shows_its_encoding(tmp_path, name, encoding):
     text = f"t,{name}\n" + "".join(f"{t},{y}\n" for t, y in enumerate(wave(400)))
     assert read(saved(tmp_path, text.encode(encoding))).targets == (name,)
-
-
-@pytest.mark.parametrize(("name", "encoding"), [("売上", "cp932"), ("Продажи", "cp1251")])
-def test_another_code_page_is_read_when_named(tmp_path, name, encoding):
-    file = saved(tmp_path, f"t,{name}\n0,5\n1,7\n2,6\n".encode(encoding))
-    assert read(file, encoding=encoding).targets == (name,)
 
 
 def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
@@ -220,7 +216,6 @@ def test_a_total_is_left_out_with_a_warning(tmp_path):
         (b"PK\x03\x04 and nothing more", "not a workbook"),
         (gzip.compress(CSV.encode())[:50], "Cannot read"),
         (np.random.default_rng(0).bytes(3000), "is not text"),
-        (CSV.encode("utf-16-le"), "give --encoding"),
         (binary(lambda file: np.save(file, np.array([{}]))), "Save an array of numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",

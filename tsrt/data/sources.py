@@ -23,6 +23,7 @@ from tsrt.data.delimited import Content, read_delimited
 from tsrt.data.header import HEAD_ROWS, find_header, name_columns, trim_sheet
 from tsrt.data.json_tables import read_json
 from tsrt.data.options import ReadOptions
+from tsrt.data.parallel import on_all_cores
 from tsrt.data.table import TEXT, Table
 from tsrt.data.wording import listed
 from tsrt.errors import InputError
@@ -30,15 +31,23 @@ from tsrt.errors import InputError
 MAX_BYTES = 8 << 30
 _MAPPED_BYTES = 8 << 20  # copying a larger file takes a fifth of the time to read it
 _FEW_COLUMNS = 32
-# Given more code pages, the detector takes a lone °C among numbers for a Korean syllable.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# Scored by how plausible it looks, valid UTF-8 with a few symbols can lose to cp1252.
-_BY_VALIDITY: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": 100.0}
+# What spreadsheets save. Among all encodings, a few names in a table of numbers fit too many.
+_ENCODINGS = [
+    "utf_16",
+    "utf_16_le",
+    "utf_16_be",
+    "utf_32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "cp949",
+    "gb18030",
+]
+# Without this the detector takes a lone °C for a Korean syllable, and Größe for Japanese.
+_NOT_WESTERN = re.compile(rb"[\x00\x81-\x83]|(?<![A-Za-z])[\x80-\xff]{2}")
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 BINARY = (*_WORKBOOK, b"\x93NUMPY", b"PAR1")  # how the formats that are not text begin
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d-]|\[\s*(null|NaN))')
-
-logger = logging.getLogger(__name__)
 
 
 def load_table(source: Any, options: ReadOptions, frame_name: str) -> Table:
@@ -94,28 +103,34 @@ def read_bytes(path: str | PathLike[str]) -> tuple[Content, str]:
 
 
 def as_utf8(data: Content, name: str, encoding: str | None = None) -> Content:
-    """Text as UTF-8, without a byte-order mark."""
+    """Text in any encoding as UTF-8, without a byte-order mark."""
     if encoding is None:
+        if b"\0" not in data[:16] and _is_utf8(data):
+            return data[3:] if data[:3] == codecs.BOM_UTF8 else data
+
         from charset_normalizer import from_bytes
 
-        found = from_bytes(
-            data[:], cp_isolation=_ENCODINGS, preemptive_behaviour=False, **_BY_VALIDITY
-        ).best()
-        if found is None or (b"\0" in data[:4] and not found.bom):
+        likely = _ENCODINGS if _NOT_WESTERN.search(data) else ["cp1252"]
+        if (best := from_bytes(data[:], cp_isolation=likely).best()) is None:
             raise InputError(
-                f"{name} is not text in UTF-8, UTF-16 with a BOM or cp1252, nor Parquet, Excel or "
-                ".npy. Save it as one of them, or give --encoding."
+                f"{name} is not text, Parquet, Excel or .npy. Save it as one of them, "
+                "or give --encoding."
             )
-        if (encoding := found.encoding) == "utf_8" and not found.bom:
-            return data
-        if not found.bom:
-            logger.info(
-                "%s: read as %s; for another, save it as UTF-8 or give --encoding.", name, encoding
-            )
+        encoding = best.encoding
+        logging.getLogger(__name__).info("%s: read as %s; --encoding changes that.", name, encoding)
     try:
         return str(data, encoding).encode().removeprefix(codecs.BOM_UTF8)
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot read {name} as {encoding}: {error}. Set --encoding.") from error
+
+
+def _is_utf8(data: Content) -> bool:
+    """The detector is not asked then: it takes some valid UTF-8 for other encodings."""
+    parts = np.array_split(np.frombuffer(data, np.uint8), len(data) // _MAPPED_BYTES + 1)
+    try:
+        return all(on_all_cores(lambda part: part.max() < 128, parts)) or bool(str(data, "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
 def _read_stream(stream: Any, too_large: InputError) -> bytes:
