@@ -30,6 +30,7 @@ struct Tile {
   const char* ahead;  // weights to fetch meanwhile, `ahead_step` bytes for each word
   int64_t ahead_step;
   float* sums;  // [rows][kPanel]
+  bool adds = false;  // to the sums that are there
 };
 
 template <Type Product, int Rows>
@@ -67,6 +68,7 @@ template <Type Product, int Rows>
         sum = __builtin_convertvector((Integers)sum + (Integers)load<16>(panel + 16 * v), __m512);
         sum *= load<16>(panel + kPanel + 16 * v) * tile.x[row * tile.words.x + tile.words.count];
       }
+      if (Product == Type::float32 && tile.adds) sum += load<16>(tile.sums + row * kPanel + 16 * v);
       _mm512_store_ps(tile.sums + row * kPanel + 16 * v, sum);
     }
 }
@@ -112,15 +114,16 @@ template <Type Product, int Rows>
           sum = _mm256_cvtepi32_ps((__m256i)sum);
           sum *= load<8>(panel + 8 * v) * x_rows[row][words];
         }
-        _mm256_store_ps(tile.sums + row * kPanel + slice + 8 * v, sum);
+        float* to = tile.sums + row * kPanel + slice + 8 * v;
+        _mm256_store_ps(to, Product == Type::float32 && tile.adds ? sum + load<8>(to) : sum);
       }
   }
 }
 
 template <int Lanes, int Rows = kTileRows<Lanes>>
-void multiply(const Tile& tile, Type type, int64_t rows) {
+void multiply_run(const Tile& tile, Type type, int64_t rows) {
   if constexpr (Rows > 1)
-    if (rows < Rows) return multiply<Lanes, Rows - 1>(tile, type, rows);
+    if (rows < Rows) return multiply_run<Lanes, Rows - 1>(tile, type, rows);
   if constexpr (Lanes == 16) {
     if (type == Type::int8) multiply_avx512<Type::int8, Rows>(tile);
     if (type == Type::bfloat16) multiply_avx512<Type::bfloat16, Rows>(tile);
@@ -128,6 +131,17 @@ void multiply(const Tile& tile, Type type, int64_t rows) {
   } else {
     if (type == Type::int16) multiply_avx2<Type::int16, Rows>(tile);
     if (type == Type::float32) multiply_avx2<Type::float32, Rows>(tile);
+  }
+}
+
+// In float32, a long row is summed in runs: one running sum would gather more rounding.
+template <int Lanes>
+void multiply(Tile tile, Type type, int64_t rows) {
+  const int64_t run = type == Type::float32 ? 256 : tile.words.count;
+  for (int64_t left = tile.words.count; left > 0; left -= run) {
+    tile.words.count = std::min(left, run);
+    multiply_run<Lanes>(tile, type, rows);
+    tile.x += run, tile.panel += run * kPanel, tile.ahead += run * tile.ahead_step, tile.adds = true;
   }
 }
 

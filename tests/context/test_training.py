@@ -148,9 +148,9 @@ def test_the_commands_train_on_mixed_notes_and_score_each_stage(files, run_tsrt,
     assert mae["numbers only"] != mae["numbers only, tuned"]
     assert "GRPO took the mean reward" in err
     assert "training saw" not in err
-    assert (
-        "training saw the future of 1" in run_tsrt(*score, "--notes=notes.csv", "--holdout=.5")[2]
-    )
+    _, unseen, err = run_tsrt(*score, "--notes=notes.csv", "--holdout=.5", "--method=LLM only")
+    assert "so those are left out" in err
+    assert pd.read_csv(io.StringIO(unseen))["shop"][0] == pytest.approx(mae["numbers only"])
     assert "shown the future" in run_tsrt(*score, "--notes", "written.csv")[2]
 
 

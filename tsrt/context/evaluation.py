@@ -129,8 +129,7 @@ def evaluate_coco(
     history = context_length or saved.context_length or CocoConfig().context_length
     history = whole_number("context_length", history, least=2)
     chosen = [held_out_windows(s, holdout, saved.prompt.note_steps, history) for s in sets]
-    chosen = [part.spread(most) for part in chosen]
-    _warn_if_seen(Path(model).expanduser() / folders.SEEN, chosen)
+    chosen = [_unseen(Path(model).expanduser() / folders.SEEN, x).spread(most) for x in chosen]
     stages = _Stages(model, saved, loading)
     stages.whole.reader.prompter.warn_of_cuts([w.case for part in chosen for w in part])
 
@@ -275,12 +274,15 @@ def _shuffled(cases: Sequence[Case]) -> list[Case]:
     return shuffled
 
 
-def _warn_if_seen(path: Path, chosen: Sequence[Windows]) -> None:
-    records = json.loads(path.read_bytes()) if path.is_file() else []
-    for part in chosen if records else ():
-        (data,), series, origins = part.sets, part.places[:, 1], part.places[:, 3]
-        if count := int((origins < seen_steps(records, data.panel)[series]).sum()):
-            warn(
-                f"{data.name}: training saw the future of {count:,} of the {len(part):,} windows, "
-                "so these scores are too good. Use other data, or the holdout of that training."
-            )
+def _unseen(path: Path, windows: Windows) -> Windows:
+    """Those whose future the training that is recorded at `path` did not see."""
+    if not path.is_file():
+        return windows
+    (data,), series, origins = windows.sets, windows.places[:, 1], windows.places[:, 3]
+    seen = origins < seen_steps(json.loads(path.read_bytes()), data.panel)[series]
+    fact = f"{data.name}: training saw the future of {seen.sum():,} of the {len(seen):,} windows"
+    if seen.all():
+        raise InputError(f"{fact}. Use other data, or train with a holdout.")
+    if seen.any():
+        warn(f"{fact}, so those are left out.")
+    return replace(windows, places=windows.places[~seen])
