@@ -122,7 +122,7 @@ def test_known_covariates_reach_later_passes(forecaster):
         (pd.DataFrame({"a": X}), {}, "predict_df"),
         ([["a", "b"]], {}, "series 0 is not an array of real numbers"),
         ([X + 1j], {}, "real numbers"),
-        ([[[1, 2], [3]]], {}, "real numbers"),
+        ([[[1, 2], [3]]], {}, "unequal lengths"),
         ([X, np.stack([X, X])], {}, "separate calls"),
         ([{"values": X}], {}, "key 'values'"),
         ([{"target": X, "past_covariates": {"p": X[1:]}}], {}, "'p', has shape .59,.; it needs 60"),

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tsrt.ops.activation import finish
+from tsrt.ops.linear import PackedLinear
 
 
 def gated(y, function):
@@ -40,3 +41,17 @@ def test_triton_matches_numpy(triton_device, activation, has_residual, is_narrow
     expected = expected + (residual.cpu().numpy() if has_residual else 0)
     rounding = max(torch.finfo(found.dtype).eps, 1e-5)
     np.testing.assert_allclose(found.cpu().double(), expected, rtol=rounding, atol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_in_a_products_epilogue(dtype, activation, has_bias):
+    torch.manual_seed(0)
+    weight, x = (torch.randn(200, 96) / 10).to(dtype), torch.randn(3, 11, 96).to(dtype)
+    bias = torch.randn(200).to(dtype) * has_bias
+    layer = PackedLinear(weight.cuda(), bias.cuda() if has_bias else None, activation=activation)
+    expected = ACTIVATIONS[activation]((x.double() @ weight.double().T + bias).numpy())
+    rounding = 1e-5 if dtype == torch.float32 else 2**-8
+    np.testing.assert_allclose(layer(x.cuda()).double().cpu(), expected, rounding, rounding / 2)

@@ -52,20 +52,6 @@ def test_matches_numpy(backend, dtype, rows, inputs, outputs, activation, extras
     np.testing.assert_allclose(found.double(), expected, atol=tolerance)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("activation", ["relu", "gelu"])
-@pytest.mark.parametrize("has_bias", [False, True])
-def test_activations_on_the_gpu(dtype, activation, has_bias):
-    torch.manual_seed(0)
-    weight, x = (torch.randn(200, 96) / 10).to(dtype), torch.randn(3, 11, 96).to(dtype)
-    bias = torch.randn(200).to(dtype) * has_bias
-    layer = PackedLinear(weight.cuda(), bias.cuda() if has_bias else None, activation=activation)
-    expected = ACTIVATIONS[activation]((x.double() @ weight.double().T + bias).numpy())
-    rounding = 1e-5 if dtype == torch.float32 else 2**-8
-    np.testing.assert_allclose(layer(x.cuda()).double().cpu(), expected, rounding, rounding / 2)
-
-
 @pytest.mark.parametrize("backend", ["torch", "cpp"])
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
