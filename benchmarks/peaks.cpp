@@ -12,7 +12,7 @@
 template <class Body>
 double best_rate(int threads, double work_each, Body body) {
   double least = 1e9;
-  for (int round = 0; round < 8; ++round) {
+  for (int round = 0; round < 24; ++round) {
     const double start = omp_get_wtime();
 #pragma omp parallel num_threads(threads)
     body(omp_get_thread_num());
