@@ -69,7 +69,7 @@ class Row:
             " / ".join(f"{r['error']:.0e}" for r in compared if "error" in r and "error" in ours),
             " / ".join(f"{r['peak_mb']:,.0f}" for r in compared if "peak_mb" in r),
             ", ".join(
-                f"**missed {least:.2g}x {name}**" if name in self.misses else f"{least:.3g}x {name}"
+                f"**missed {least:.3g}x {name}**" if name in self.misses else f"{least:.3g}x {name}"
                 for name, least in self.targets.items()
             ),
         ]
