@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tsrt.ops import Segments, rms_norm, segment_attention
+from tsrt.ops import Segments, onednn, rms_norm, segment_attention
 from tsrt.ops.attention import rotary_table
 from tsrt.ops.linear import PackedLinear
 
@@ -29,6 +29,8 @@ def contend(measure, case, name, ours, plain, rounds=30):
 @pytest.mark.parametrize("name", ["tsrt", "eager", "oneDNN"])
 def test_feed_forward(measure, name, rows, dtype):
     """Twelve layers, so that the weights come from memory, as they do in a model."""
+    if not onednn.supports(dtype):
+        pytest.skip(f"oneDNN lacks {dtype} here")
     backend = {"tsrt": "auto", "eager": "torch", "oneDNN": "onednn"}[name]
     x, up, down = torch.randn(rows, 768), torch.randn(3072, 768) / 28, torch.randn(768, 3072) / 55
     layers = [

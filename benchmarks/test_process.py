@@ -1,6 +1,6 @@
 """Whole commands, start-up included, beside a script that does the same on the peer's library.
 
-The small file is examples/co2.csv. The large one is a long CSV of 256 ids with 512 days each.
+The small file is examples/co2.csv. The large one is a long CSV of 128 ids with 512 days each.
 `tsrt embed` and its peer use Chronos-2. The floor is starting Python and importing torch.
 """
 
@@ -54,7 +54,7 @@ JOBS = {  # our options, the peer, and its script
         ["--method=gaf", "--out=images.npy"],
         "pyts",
         "from pyts.image import GramianAngularField\n"
-        "filled = pd.DataFrame(series).interpolate(axis=1).to_numpy()\n"
+        "filled = pd.DataFrame(series).interpolate(axis=1).to_numpy(copy=True)\n"
         "np.save('images.npy', GramianAngularField(image_size=224).transform(filled))",
     ),
 }
@@ -72,7 +72,7 @@ tsrt.Forecaster.from_pretrained("amazon/chronos-2", "cpu").predict(series, 24)
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     path = tmp_path_factory.mktemp("commands") / "long.csv"
-    index = [[f"shop {n}" for n in range(256)], pd.date_range("2023-01-01", periods=512)]
+    index = [[f"shop {n}" for n in range(128)], pd.date_range("2023-01-01", periods=512)]
     rows = pd.MultiIndex.from_product(index, names=["item_id", "date"])
     sales = np.random.default_rng(0).gamma(9, 11, len(rows)).round(2)
     pd.DataFrame({"sales": sales}, rows).to_csv(path)
@@ -96,7 +96,7 @@ def test_command(measure_command, files, tmp_path, monkeypatch, job, size, side)
     assert side == "floor" or printed or Path("images.npy").exists()
 
 
-@pytest.mark.parametrize("count", [400, 4000])
+@pytest.mark.parametrize("count", [100, 1000])
 def test_ten_times_the_series(measure_command, count):
     script = [sys.executable, "-c", BULK.format(count)]
     measure_command(f"a script that forecasts {count:,} x 512", "tsrt", script, 1)
