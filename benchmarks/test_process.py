@@ -2,6 +2,7 @@
 
 The small file is examples/co2.csv. The large one is a long CSV of 128 ids with 512 days each.
 `tsrt embed` and its peer use Chronos-2. The floor is starting Python and importing torch.
+Most of pyts' time is Numba compiling it at import.
 """
 
 import sys
