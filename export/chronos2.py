@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from tsrt.export.graph import Folded, Graph, Plan, fold
 from tsrt.models.chronos2.config import Config
 from tsrt.models.chronos2.model import Attention, Block, Chronos2, GroupAttention
-from tsrt.models.chronos2.scaling import Scaling
 from tsrt.models.chronos2.tokens import Tokens, tokenize
 from tsrt.models.exported.chronos2 import MULTIVARIATE, UNIVARIATE
 from tsrt.models.exported.manifest import Port, Signature
 from tsrt.models.layers import Dense
 from tsrt.ops.attention import rotate
+from tsrt.ops.scaling import Scaling
 
 _SHUT = -1e30  # finite, so that a position where every row has a gap gives no NaN
 

@@ -1,4 +1,4 @@
-// tsrt._fused: the CPU kernels of the ops that join series to a language model.
+// tsrt._fused: the CPU kernels of the ops around a model's layers.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -48,6 +48,13 @@ void run_encode(Addresses<10> x, std::array<int64_t, 6> n, double epsilon, doubl
                  threads);
 }
 
+void run_scale(Addresses<7> x, std::array<int64_t, 6> n, double constant_spread, double largest,
+               bool arcsinh, int threads) {
+  scale_patches({At{x[0]}, At{x[1]}, At{x[2]}, At{x[3]}, At{x[4]}, At{x[5]}, At{x[6]}, n[0], n[1],
+                 n[2], n[3], n[4], n[5], constant_spread, largest, arcsinh},
+                threads);
+}
+
 template <class T>
 void run_score(Addresses<8> x, std::array<int64_t, 3> n, double fill, double epsilon,
                bool standardize, int threads) {
@@ -64,6 +71,7 @@ PYBIND11_MODULE(_fused, module) {
   module.def("pool", run_pool, NoGil());
   module.def("pool_backward", run_pool_backward, NoGil());
   module.def("encode_patches", run_encode, NoGil());
+  module.def("scale_patches", run_scale, NoGil());
   module.def("score_float32", run_score<float>, NoGil());
   module.def("score_float64", run_score<double>, NoGil());
 }

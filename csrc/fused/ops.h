@@ -63,6 +63,19 @@ struct Patching {
 
 void encode_patches(const Patching& call, int threads);
 
+struct Scaling {
+  const double *history, *future;  // [rows, length] and [rows, horizon]
+  const float* times;              // [slots, patch]
+  float* patches;                  // [rows, slots, 3, patch]
+  bool* kept;                      // [rows, slots]
+  double *centre, *spread;
+  int64_t rows, length, horizon, patch, before, slots;  // `before` slots hold the history
+  double constant_spread, largest;
+  bool arcsinh;
+};
+
+void scale_patches(const Scaling& call, int threads);
+
 template <class T>
 struct Rollouts {
   const T* values;                     // [groups, rollouts, steps]

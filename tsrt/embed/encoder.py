@@ -16,13 +16,13 @@ from tsrt.errors import InputError, whole_number
 from tsrt.models import batching, checkpoints
 from tsrt.models.chronos2.checkpoint import is_chronos2, load_chronos2, save_chronos2
 from tsrt.models.chronos2.model import Chronos2
-from tsrt.models.chronos2.scaling import Scaling
 from tsrt.models.exported.manifest import is_exported
 from tsrt.models.hardware import PRECISIONS, batch_tokens, resolve_device, resolve_precision
 from tsrt.models.moment.checkpoint import is_moment, load_moment, save_moment
 from tsrt.models.moment.model import Moment
 from tsrt.models.overlap import run_batches
 from tsrt.ops.attention import Segments
+from tsrt.ops.scaling import Scaling
 from tsrt.progress import progress_bar
 
 MAX_EMBEDDING_VALUES = 2_000_000_000

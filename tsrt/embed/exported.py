@@ -9,11 +9,11 @@ from tsrt.data.tasks import Floats
 from tsrt.embed.backbones import Indices, MomentBackbone, States, magnify_faint
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
-from tsrt.models.chronos2.scaling import Scaling
 from tsrt.models.exported.folder import Exported
 from tsrt.models.exported.manifest import reading
 from tsrt.models.exported.padding import by_length, with_mask
 from tsrt.models.moment.config import Config
+from tsrt.ops.scaling import Scaling
 
 MAX_STEPS = 262_144  # a channel is scaled as a whole, so a graph takes it in one pass
 _WIDEST = 1e4  # a deviation beside which MOMENT's epsilon no longer counts

@@ -17,7 +17,7 @@ from tsrt.errors import require_extra
 from tsrt.files import atomic_folder
 from tsrt.models.checkpoints import load_with_transformers
 from tsrt.models.chronos2.config import Config
-from tsrt.models.chronos2.scaling import Scaling
+from tsrt.ops.scaling import Scaling
 
 NAMES = {"Chronos3Model": "Chronos-3", "ChronosBoltModelForForecasting": "Chronos-Bolt"}
 

@@ -4,6 +4,7 @@ A row is its history's patches, a separator, and its future patches. A history p
 is left out: nothing attends to it, so it cannot change a forecast.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tsrt.models.chronos2.config import Config
-from tsrt.models.chronos2.scaling import Scaling
 from tsrt.models.graphs import bucket
 from tsrt.ops.attention import Segments
+from tsrt.ops.scaling import Scaling, scale_patches
 
 
 class Tokens(NamedTuple):
@@ -53,26 +54,12 @@ def tokenize(
     `groups` labels are forecast jointly. The outputs are the future patches, or with
     `keep_history` every token.
     """
-    patch, rows = config.patch, len(history)
-    scaling = Scaling.fit(history, config.arcsinh)
-    before, after = -(-history.shape[1] // patch), -(-future.shape[1] // patch)
-    end, start = before * patch, (before + 1) * patch  # the separator lies between these
-    line = history.new_full((rows, (before + 1 + after) * patch), torch.nan)
-    line[:, end - history.shape[1] : end] = history
-    line[:, start : start + future.shape[1]] = future
-    values = scaling.apply(line).numpy().reshape(rows, -1, patch)
-
-    known = values == values
-    kept = known.any(-1)
-    kept[:, before:] = True
-    row, column = kept.nonzero()
-    positions = column - before
-    times = np.arange(-end, (after + 1) * patch, dtype=np.float32)
-    times[start:] -= patch
-    patches = np.empty((len(row), 3, patch), dtype=np.float32)
-    patches[:, 0] = (times / config.time_scale).reshape(-1, patch)[column]
-    patches[:, 1] = np.where(known, values, 0)[kept]
-    patches[:, 2] = known[kept]
+    slots, kept, scaling = scale_patches(
+        history, future, config.patch, config.time_scale, config.arcsinh
+    )
+    row, column = kept.numpy().nonzero()
+    positions = column - math.ceil(history.shape[1] / config.patch)
+    patches = slots.numpy() if len(row) == kept.numel() else slots.numpy()[row, column]
 
     outputs = np.arange(len(row)) if keep_history else (positions > 0).nonzero()[0]
     across: tuple[Segments | None, Segments | None] = (None, None)

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from tsrt.data.tasks import Floats
 from tsrt.errors import InputError
 from tsrt.models.chronos2.config import Config
-from tsrt.models.chronos2.scaling import Scaling
 from tsrt.models.exported.folder import Exported
 from tsrt.models.exported.manifest import reading
 from tsrt.models.exported.padding import by_length, with_mask
+from tsrt.ops.scaling import Scaling
 
 UNIVARIATE, MULTIVARIATE = "univariate", "multivariate"
 MAX_SCORES = 2**30  # of one group's attention in one block, which a graph holds all at once
