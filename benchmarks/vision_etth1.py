@@ -21,7 +21,7 @@ ZERO_SHOT = {96: (0.353, 0.383), 192: (0.392, 0.410), 336: (0.407, 0.423), 720: 
 NORM_TUNED = {96: (0.356, 0.383), 192: (0.395, 0.406), 336: (0.417, 0.424), 720: (0.467, 0.463)}
 
 
-def score(forecaster, series, horizon, lookback, options):
+def score(forecaster, series, horizon, context_length, options):
     """The model's row and seasonal naive's."""
     return tsrt.backtest(
         forecaster,
@@ -29,7 +29,7 @@ def score(forecaster, series, horizon, lookback, options):
         horizon,
         start=VALIDATION_END,
         step=options.stride,
-        context_length=lookback,
+        context_length=context_length,
         quantile_levels=[level / 10 for level in range(1, 10)] if options.intervals else [0.5],
         season=24,
     ).overall
@@ -43,7 +43,7 @@ def tune(series, horizon, options):
         series,
         horizon,
         Recipe(epochs=options.epochs, batch_size=8, precision=options.precision),
-        lookback=336,
+        context_length=336,
         period=24,
         validation=VALIDATION_END - TRAINING_END,
         holdout=TEST_END - VALIDATION_END,
@@ -77,12 +77,12 @@ def main():
     for horizon in options.horizons:
         if options.tune:
             runs = {"zero-shot": forecaster, "tuned": tune(series, horizon, options)}
-            lookback, published = 336, NORM_TUNED[horizon]
+            context_length, published = 336, NORM_TUNED[horizon]
         else:
-            runs, lookback, published = {"zero-shot": forecaster}, 2880, ZERO_SHOT[horizon]
-        print(f"Horizon {horizon}, look-back {lookback}. Published MSE and MAE: {published}")
+            runs, context_length, published = {"zero-shot": forecaster}, 2880, ZERO_SHOT[horizon]
+        print(f"Horizon {horizon}, look-back {context_length}. Published MSE and MAE: {published}")
         for name, model in runs.items():
-            table = score(model, series, horizon, lookback, options)
+            table = score(model, series, horizon, context_length, options)
             print(table.rename(index={"Forecaster": name}).round(4).to_string(), flush=True)
 
 

@@ -7,7 +7,7 @@ from tests.forecast.vision.models import cycles
 from tsrt.study import Recipe
 
 SERIES = np.stack([scale * cycles(200, 6, seed) + 50 for seed, scale in enumerate([1, 30])])
-SMALL = {"lookback": 24, "period": 6, "training_windows": 16, "progress": False}
+SMALL = {"context_length": 24, "period": 6, "training_windows": 16, "progress": False}
 
 
 def recipe(**settings):

@@ -141,8 +141,8 @@ def test_a_tuned_model_keeps_to_its_window(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (SERIES, {"lookback": 5}, "shorter than the period"),
-        (SERIES, {"lookback": 178}, "training steps hold no horizon"),
+        (SERIES, {"context_length": 5}, "shorter than the period"),
+        (SERIES, {"context_length": 178}, "training steps hold no horizon"),
         (SERIES, {"training_windows": -1}, "at least 0"),
         (SERIES[:, :15], {}, "Tuning needs 18 steps"),
         (np.ones((2, 200)), {}, "No target .* varies"),

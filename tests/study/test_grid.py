@@ -33,7 +33,7 @@ def test_perturbations_are_the_papers():
 
 
 def test_a_row_holds_the_error_on_the_held_out_steps(tiny, tmp_path):
-    grid = Grid(models=[str(tiny())], lookbacks=[12, 24], perturbations=["ex-half"])
+    grid = Grid(models=[str(tiny())], context_lengths=[12, 24], perturbations=["ex-half"])
     results = run_study(task(), grid, tmp_path, recipe())
     mae = tsrt.Forecaster.from_pretrained(tiny(), "cpu", "float32", period=6)
     scale = SERIES[:, :162].std(axis=1, keepdims=True)
@@ -43,7 +43,7 @@ def test_a_row_holds_the_error_on_the_held_out_steps(tiny, tmp_path):
         for column, shift in ("MSE", 0), ("ex-half", length // 2):
             found = mae.predict(np.roll(past, shift, -1), 6, [0.5])[..., 0]
             assert row[column] == pytest.approx((((found - actual) / scale) ** 2).mean(), rel=1e-4)
-        assert row["lookback"] == length
+        assert row["context_length"] == length
         assert row["parameters"] == sum(p.numel() for p in mae.model.parameters())
 
 
@@ -122,7 +122,7 @@ def test_the_command_studies_classifiers(tiny, files, run_tsrt, tmp_path):
     [
         ("train vision table.csv", "Give --horizon"),
         ("train vision table.csv --horizon 6 --tune lora", "tune must be one of frozen"),
-        ("train vision train.ts --lookback 6", "--lookback does not apply"),
+        ("train vision train.ts --context-length 6", "--context-length does not apply"),
         ("eval vision train.ts", "--test FILE"),
         ("eval vision train.ts --test narrow.ts", "1 channel"),
         ("eval vision table.csv --horizon 6 --test test.ts", "--test is for cases"),

@@ -55,15 +55,15 @@ class Classifying:
             "validation cases": int(self.validates.sum()),
         }
 
-    def check(self, recipe: Recipe, lookback: int | None) -> None:
+    def check(self, recipe: Recipe, context_length: int | None) -> None:
         if not self.test_cases:
             raise InputError("A study needs cases to test on. Give them as test (--test FILE).")
-        if lookback is not None:
+        if context_length is not None:
             raise InputError("A case is drawn whole, so there is no look-back. Leave it out.")
         self._check_images(recipe)
 
     def train(
-        self, name: Name, recipe: Recipe, lookback: int | None = None, run: Run = NO_FOLDER
+        self, name: Name, recipe: Recipe, context_length: int | None = None, run: Run = NO_FOLDER
     ) -> Trained:
         recipe = recipe.with_defaults(**self.defaults)
         self._check_images(recipe)

@@ -76,14 +76,14 @@ class Forecasting:
             "windows": [self.most_trained, self.most_scored],
         }
 
-    def check(self, recipe: Recipe, lookback: int | None) -> None:
-        self._test_windows(self._windows(recipe, lookback)[0].window)
+    def check(self, recipe: Recipe, context_length: int | None) -> None:
+        self._test_windows(self._windows(recipe, context_length)[0].window)
 
     def train(
-        self, name: Name, recipe: Recipe, lookback: int | None, run: Run = NO_FOLDER
+        self, name: Name, recipe: Recipe, context_length: int | None, run: Run = NO_FOLDER
     ) -> Trained:
         recipe, device = recipe.with_defaults(**self.defaults), resolve_device(recipe.device)
-        parts = self._windows(recipe, lookback)
+        parts = self._windows(recipe, context_length)
         window = parts[0].window
         with seeded(recipe):
             model = _untrained(name, str(recipe.method), str(recipe.tune), window)
@@ -112,10 +112,14 @@ class Forecasting:
             found = forecaster.predict(histories, window.horizon, [0.5], allow_negative=True)
             errors = np.abs(windows.errors_of(found[..., 0], batch))
             sums += np.nansum(errors**2), np.nansum(errors), np.isfinite(errors).sum()
-        scores = {"lookback": window.length, "MSE": sums[0] / sums[2], "MAE": sums[1] / sums[2]}
+        scores = {
+            "context_length": window.length,
+            "MSE": sums[0] / sums[2],
+            "MAE": sums[1] / sums[2],
+        }
         return scores, rows
 
-    def _windows(self, recipe: Recipe, lookback: int | None) -> list[Windows]:
+    def _windows(self, recipe: Recipe, context_length: int | None) -> list[Windows]:
         """To train on and to validate."""
         split, joint = self.split, recipe.method == "mvh"
         sources = sources_of(self.panel, split.training_end, joint)
@@ -123,7 +127,7 @@ class Forecasting:
             raise InputError(f"No target of {self.panel.source} varies over its training steps.")
         if len({len(source.values) for source in sources}) > 1:
             raise InputError("mvh needs the same targets in every series. Use uvh.")
-        window = self._window(sources, 1 if joint else self.period, lookback)
+        window = self._window(sources, 1 if joint else self.period, context_length)
         start, middle, end = 0 * split.training_end, split.training_end, split.seen_end
         return [
             Windows("training", sources, window, start, middle, self.most_trained),
@@ -139,18 +143,20 @@ class Forecasting:
         most = -(-self.most_scored // len(sources[0].values))
         return Windows("held-out", sources, window, self.split.seen_end, lengths, most)
 
-    def _window(self, sources: list[Source], period: int | None, lookback: int | None) -> Window:
+    def _window(
+        self, sources: list[Source], period: int | None, context_length: int | None
+    ) -> Window:
         """What is not given comes from the training steps alone."""
         horizon, ends = self.split.horizon, self.split.training_end
         if period is None:
             voters = sources[:: -(-len(sources) // PERIOD_VOTES)]
             votes = Counter(find_period(s.values[0, s.begin : ends[s.owner]]) for s in voters)
             period = votes.most_common(1)[0][0]
-        if lookback is None:
+        if context_length is None:
             steps = int(np.median([ends[source.owner] - source.begin for source in sources]))
             room = max((steps - horizon) // 3 // period * period, period, 2)
-            lookback = min(default_lookback(period, horizon), room, MAX_CONTEXT)
-        length = whole_number("lookback", lookback, least=2, most=MAX_CONTEXT)
+            context_length = min(default_lookback(period, horizon), room, MAX_CONTEXT)
+        length = whole_number("context_length", context_length, least=2, most=MAX_CONTEXT)
         if length < period:
             raise InputError(
                 f"The look-back, {length:,}, is shorter than the period, {period:,}. Give a longer "
@@ -165,7 +171,7 @@ def train_forecaster(
     prediction_length: int,
     recipe: Recipe | None = None,
     *,
-    lookback: int | None = None,
+    context_length: int | None = None,
     out: Name | None = None,
     resume: bool = False,
     progress: bool = True,
@@ -181,7 +187,7 @@ def train_forecaster(
     """
     run = Run.into(out, resume, progress)
     task = Forecasting(data, prediction_length, **options)
-    return run.save(task.train(model, recipe or Recipe(), lookback, run))
+    return run.save(task.train(model, recipe or Recipe(), context_length, run))
 
 
 def _untrained(name: Name, method: str, mode: str, window: Window) -> VisionModel:

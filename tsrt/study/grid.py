@@ -35,7 +35,7 @@ class Grid(Settings):
     models: tuple[str, ...] = ()
     methods: tuple[Method, ...] = ()
     tunes: tuple[Mode, ...] = ("frozen",)
-    lookbacks: tuple[int, ...] = ()
+    context_lengths: tuple[int, ...] = ()
     perturbations: tuple[Perturbation, ...] = get_args(Perturbation)
 
 
@@ -43,7 +43,7 @@ class Cell(NamedTuple):
     model: str
     method: Any
     tune: Any
-    lookback: int | None
+    context_length: int | None
 
 
 def run_study(
@@ -55,11 +55,11 @@ def run_study(
         grid.models or [task.default_model],
         grid.methods or [recipe.method],
         grid.tunes or [recipe.tune],
-        grid.lookbacks or [None],
+        grid.context_lengths or [None],
     )
     cells = list(dict.fromkeys(Cell(*values) for values in product(*axes)))
-    for method, tune, lookback in product(*axes[1:]):  # refuse now, not hours in
-        task.check(replace(recipe, method=method, tune=tune), lookback)
+    for method, tune, context_length in product(*axes[1:]):  # refuse now, not hours in
+        task.check(replace(recipe, method=method, tune=tune), context_length)
     for model in axes[0]:
         read_vision_config(model)
     shared = {k: v for k, v in asdict(recipe).items() if k not in ("tune", "method", "device")}
@@ -86,7 +86,7 @@ def run_study(
 def _run_cell(
     task: Task, cell: Cell, recipe: Recipe, perturbations: tuple[str, ...], run: Path
 ) -> dict[str, Any]:
-    trained = task.train(cell.model, recipe, cell.lookback, Run(run, resume=run.exists()))
+    trained = task.train(cell.model, recipe, cell.context_length, Run(run, resume=run.exists()))
     spoiled = {
         name: task.test(trained.model, perturbation(name, recipe.seed))[0][task.metric]
         for name in perturbations

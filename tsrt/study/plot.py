@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from tsrt.plots import FORECAST, STYLE, literal_text, plain_label, save_figure
 from tsrt.study.recipe import Perturbation
 
-_AXES = {"model": "Backbone", "method": "Imaging", "tune": "Tuning", "lookback": "Look-back"}
+_AXES = {"model": "Backbone", "method": "Imaging", "tune": "Tuning", "context_length": "Look-back"}
 _COSTS = {
     "train_s": "seconds to train",
     "test_ms": "ms a prediction",
@@ -35,7 +35,7 @@ def plot_study(results: pd.DataFrame, metric: str, path: str | PathLike[str]) ->
             others = [other for other in varied if other != name]
             groups = results.groupby(others or (lambda _: 0), sort=False)
             table = pd.DataFrame([group.groupby(name)[metric].mean() for _, group in groups])
-            values = results[name].sort_values() if name == "lookback" else results[name]
+            values = results[name].sort_values() if name == "context_length" else results[name]
             _compare(next(charts), table[list(values.unique())], _AXES[name])
         if spoiled:
             table = results[[metric, *spoiled]].rename(columns={metric: "none"})

@@ -31,7 +31,7 @@ def command(
         list[str] | None, _axis(f"{shared.METHODS}; or every. Default: uvh, or line to classify.")
     ] = None,
     tune: Annotated[list[str] | None, _axis(f"{shared.MODES}; or every. Default: frozen.")] = None,
-    lookback: Annotated[list[int] | None, _axis("Steps in an image, to forecast.")] = None,
+    context_length: Annotated[list[int] | None, _axis("The look-back, to forecast.")] = None,
     perturbation: Annotated[
         list[str] | None, _axis("sf-all, sf-half, ex-half, masking, or none. Default: all four.")
     ] = None,
@@ -55,7 +55,9 @@ def command(
     """Train and test every combination on FILE, with time and parameter counts."""
     if holdout is None and not holds_cases(file, as_cases):
         holdout = DEFAULT_HOLDOUT
-    settings = given(horizon=horizon, lookback=lookback or None, holdout=holdout, period=period)
+    settings = given(
+        horizon=horizon, context_length=context_length or None, holdout=holdout, period=period
+    )
     settings |= given(training_windows=training_windows, scored_windows=scored_windows)
     task = shared.read_task(file, options, as_cases, validation, settings, test)
 
@@ -68,7 +70,7 @@ def command(
             models=model,
             methods=get_args(Method) if "every" in (method or ()) else method,
             tunes=get_args(Mode) if "every" in (tune or ()) else tune,
-            lookbacks=lookback,
+            context_lengths=context_length,
             perturbations=perturbation and [name for name in perturbation if name != "none"],
         )
     )

@@ -29,7 +29,7 @@ def command(
     ] = "paper",
     llm: Annotated[str | None, training_option("The LLM to start from.", metavar="NAME")] = None,
     encoder: Annotated[str | None, training_option("MOMENT or Chronos-2.", metavar="NAME")] = None,
-    lora: Annotated[
+    lora_rank: Annotated[
         int | None, training_option("Tune the LLM through adapters.", metavar="RANK")
     ] = None,
     schedule: Annotated[str | None, training_option("joint or curriculum.")] = None,
@@ -45,7 +45,7 @@ def command(
     from tsrt.align.training.recipe import read_recipe
     from tsrt.training.config import Lora
 
-    adapters = None if lora is None else Lora(rank=lora, alpha=2 * lora)
+    adapters = None if lora_rank is None else Lora(rank=lora_rank, alpha=2 * lora_rank)
     chosen = given(llm=llm, encoder=encoder, lora=adapters, schedule=schedule, seed=seed)
     recipe = read_recipe(config)
     if llm not in (None, recipe.llm):

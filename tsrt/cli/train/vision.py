@@ -63,7 +63,9 @@ def command(
     validation: Validation = None,
     as_cases: AsCases = None,
     horizon: Horizon = None,
-    lookback: Annotated[int | None, forecasting_option("Steps in an image.")] = None,
+    context_length: Annotated[
+        int | None, forecasting_option("The look-back: steps in an image.")
+    ] = None,
     holdout: Annotated[
         float | None, forecasting_option("Final steps (or a share, as 0.2) to keep for a backtest.")
     ] = None,
@@ -82,7 +84,7 @@ def command(
     """Tune a vision model on FILE, and keep the epoch that validates best."""
     settings = given(
         horizon=horizon,
-        lookback=lookback,
+        context_length=context_length,
         holdout=holdout,
         period=period,
         training_windows=training_windows,
@@ -99,7 +101,7 @@ def command(
         | given(device=device, precision=precision)
     )
     run = Run.into(out, resume, progress=True)
-    trained = run.save(task.train(model or task.default_model, recipe, lookback, run))
+    trained = run.save(task.train(model or task.default_model, recipe, context_length, run))
     if trained.is_main_process:
         write_table(trained.validation)
         note(
@@ -144,5 +146,5 @@ def read_task(
 
     from tsrt.study.forecasting import Forecasting
 
-    settings = {k: v for k, v in forecasting.items() if k not in ("horizon", "lookback")}
+    settings = {k: v for k, v in forecasting.items() if k not in ("horizon", "context_length")}
     return Forecasting(panel, forecasting["horizon"], validation=validation, **settings)

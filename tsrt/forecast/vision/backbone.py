@@ -87,7 +87,7 @@ class VisionBackbone(Backbone):
             if (horizon or 1) > window.horizon or length not in (None, window.length):
                 raise InputError(
                     f"This model was tuned for {window.horizon:,} steps from {window.length:,}. "
-                    "Leave out the horizon and the look-back."
+                    "Leave out the horizon and the context length."
                 )
         else:
             if self.period is None or self.joint_targets:
@@ -95,7 +95,7 @@ class VisionBackbone(Backbone):
             steps = whole_number("horizon", horizon or DEFAULT_HORIZON, most=MAX_HORIZON)
             length = length or min(default_lookback(self.period, steps), MAX_CONTEXT)
             least = max(self.period, -(-steps // self.plan.reach))
-            length = whole_number("The look-back", length, least, MAX_CONTEXT)
+            length = whole_number("context_length", length, least, MAX_CONTEXT)
             window = Window(length, self.period, steps)
         return WindowModel(self.model.network, self.model.layout(window)).eval()
 
@@ -107,7 +107,7 @@ class VisionBackbone(Backbone):
         images = list(self._images(tasks, request.context_length))
         periods = self._periods(images)
         asked = request.context_length if request.context_length < MAX_CONTEXT else None
-        plan = replace(self.plan, lookback=asked)
+        plan = replace(self.plan, context_length=asked)
         needs_errors = bool((levels != 0.5).any())
         jobs = [
             [Job(image.history, period, horizon)]

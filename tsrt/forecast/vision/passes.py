@@ -81,14 +81,14 @@ class Planner:
 
     fixed: Window | None  # the only one that the model takes
     reach: int  # look-backs that the masked part of an image can hold
-    lookback: int | None = None
+    context_length: int | None = None
 
     def __call__(self, job: Job, horizon: int) -> Window:
         if self.fixed:
             return self.fixed
         variates, available = job.history.shape
         period = job.period if job.period <= available else 1
-        length = min(available, self.lookback or default_lookback(period, horizon))
+        length = min(available, self.context_length or default_lookback(period, horizon))
         return Window(length, period, min(horizon, self.reach * length), variates)
 
 
