@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from tsrt.data.cells import Kind, cast, kind_of, plain, repeats_often
+from tsrt.data.cells import YEARS, Kind, cast, kind_of, plain, repeats_often
 from tsrt.data.parallel import gather
 from tsrt.data.table import Codes, Table
 from tsrt.data.tasks import Floats
@@ -115,7 +115,7 @@ def dates_from_text(table: Table, name: Hashable) -> Times | None:
 def dates_from_numbers(values: Floats, serial: bool) -> Times | None:
     """Numbers such as 20240131, epoch times, decimal years or, if allowed, spreadsheet days."""
     sample = np.abs(values[:: len(values) // 1000 + 1])
-    if not (np.fmin.reduce(sample) >= 1500 or np.fmax.reduce(sample) > 1e8):
+    if not (np.fmin.reduce(sample) >= YEARS.start or np.fmax.reduce(sample) > 1e8):
         return None
     numbers = Times.of(pd.Index(values))
     found = _number_dates(numbers.distinct.to_numpy(), serial) if len(numbers.distinct) else None
@@ -146,14 +146,14 @@ def _number_dates(numbers: Floats, serial: bool) -> tuple[pd.Index, str] | None:
     if whole and (layout := _COMPACT.get(len(str(int(low))))) and str(int(low))[:2] > "15":
         texts = pd.Index(numbers.astype(np.int64)).astype(str)
         times = pd.to_datetime(texts, format=layout, errors="coerce")
-        valid = times.notna() & (times.year < 2200) & (texts.str.len() == len(texts[0]))
+        valid = times.notna() & (times.year < YEARS.stop) & (texts.str.len() == len(texts[0]))
         if valid.mean() > 0.98:
             return (times.where(valid), "digits without separators")
     for unit, per_second in _EPOCHS.items():
         if 1e8 < max(high, -low) / per_second < 5e9:
             micros = np.round(numbers * (1e6 / per_second)).astype(np.int64)
             return (pd.DatetimeIndex(micros.view("M8[us]")), f"epoch {unit}, in UTC")
-    if not whole and low >= 1500 and high <= 2200 and len(numbers) > 2:
+    if not whole and low >= YEARS.start and high < YEARS.stop and len(numbers) > 2:
         return _fractional_years(numbers)
     if serial and low >= 3000 and high < 80_000:
         seconds = np.round(numbers * 86_400).astype("m8[s]")

@@ -21,6 +21,7 @@ from tsrt.data.calendars import (
     Slots,
     first_day,
 )
+from tsrt.data.cells import YEARS
 from tsrt.data.table import Codes, Table
 from tsrt.data.wording import counted
 
@@ -163,7 +164,8 @@ class CalendarFitter:
 
     def _numbers(self, step: int, floor: bool = False) -> Calendar:
         self._snap(step, 1, floor)
-        years = step == self.clock.scale and self.times.min() >= 1500 and self.times.max() < 2200
+        first, last = int(self.times.min()), int(self.times.max())
+        years = step == self.clock.scale and first in YEARS and last in YEARS
         name = "yearly" if years else f"in steps of {step / self.clock.scale:g}"
         return Even(self.clock, name, 1, step)
 

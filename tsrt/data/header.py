@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 import pandas as pd
 
-from tsrt.data.cells import Kind, kind_of
+from tsrt.data.cells import YEARS, Kind, kind_of
 from tsrt.data.names import CLASS_NAMES, bare
 from tsrt.data.table import Table, tidy
 from tsrt.data.wording import counted, listed
@@ -147,7 +147,7 @@ def _is_axis(row: Row, below: Row, has_names: bool) -> bool:
     steps = set(np.diff(numbers).tolist())
     if len(numbers) < sum(a is Kind.NUMBER for a, _ in pairs) or len(steps) > 1 or 0 in steps:
         return False
-    if len(numbers) >= 3 and min(numbers) >= 1500 and max(numbers) <= 2200:
+    if len(numbers) >= 3 and min(numbers) in YEARS and max(numbers) in YEARS:
         return not has_names or len(numbers) > 4
     if steps == {1} and numbers[0] == 1 and bare(row[-1]) in CLASS_NAMES and row[-1] != below[-1]:
         return not has_names

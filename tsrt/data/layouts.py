@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from tsrt.data.cells import Kind, kind_of
+from tsrt.data.cells import YEARS, Kind, kind_of
 from tsrt.data.ids import is_label
 from tsrt.data.table import Table
 from tsrt.data.time_column import TimeFinder, is_year_name, part_number, seconds_of_day
@@ -37,12 +37,12 @@ def one_row_a_step(table: Table) -> Table:
 
 def _name_parts(table: Table) -> Table:
     """Without a header, a year that repeats is followed by its month, and that by its day."""
-    parts, names = (("year", 1500, 2200), ("month", 1, 12), ("day", 1, 31)), {}
-    for position, (name, (part, low, high)) in enumerate(
+    parts, names = (("year", YEARS), ("month", range(1, 13)), ("day", range(1, 32))), {}
+    for position, (name, (part, possible)) in enumerate(
         zip(table.columns[:-1], parts, strict=False)
     ):
         numbers = table.numbers(name) if name == f"column_{position + 1}" else None
-        if numbers is None or not np.isin(numbers.values, range(low, high + 1)).all():
+        if numbers is None or not np.isin(numbers.values, possible).all():
             break
         names[name] = part
         if not table.frame.duplicated(list(names)).any():
@@ -89,8 +89,8 @@ def _month_columns(table: Table) -> dict[Hashable, int]:
 def _year_column(table: Table, months: dict[Hashable, int]) -> Hashable | None:
     for name in sorted(table.columns, key=lambda name: not is_year_name(name)):
         if name not in months and (numbers := table.numbers(name)) is not None:
-            years = numbers.values
-            if np.mean((years >= 1000) & (years <= 2200) & (years % 1 == 0)) > 0.8:
+            years = numbers.values  # beside twelve months, even those before YEARS are years
+            if np.mean((years >= 1000) & (years < YEARS.stop) & (years % 1 == 0)) > 0.8:
                 return name
     return None
 
@@ -142,7 +142,8 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
     years = {
         name: int(match[1])
         for name, text in texts.items()
-        if (match := re.fullmatch(r"(?:[XYF]|FY ?)?(1[5-9]\d\d|2[01]\d\d)(?: \[YR\d+\])?", text))
+        if (match := re.fullmatch(r"(?:[XYF]|FY ?)?(\d{4})(?: \[YR\d+\])?", text))
+        and int(match[1]) in YEARS
     }
     numbered = {n: m for n, text in texts.items() if (m := re.fullmatch(r"(\D*)(\d+)", text))}
     if table.columns[0] in numbered and table.numbers(table.columns[0]) is None:
@@ -171,7 +172,7 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
 def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:
     table, ids = _row_ids(table, [name for name in table.columns if name not in steps])
     times = list(steps.values())
-    time = "date" if isinstance(times[0], str) else "year" if min(times) >= 1500 else "step"  # type: ignore[type-var, operator]
+    time = "date" if isinstance(times[0], str) else "year" if min(times) in YEARS else "step"  # type: ignore[type-var]
     time += "_" * (time in ids)
     stacked = _stack(table, ids, list(steps))
     stacked[time] = pd.Index(times).take(np.tile(np.arange(len(times)), len(table)))

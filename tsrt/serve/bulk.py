@@ -20,7 +20,8 @@ import pyarrow.parquet as pq
 import tsrt
 from tsrt.data.options import ReadOptions
 from tsrt.data.reader import read_panel
-from tsrt.data.table import listed, tidy
+from tsrt.data.table import tidy
+from tsrt.data.wording import listed
 from tsrt.errors import InputError, collecting_warnings, first_line, warn
 from tsrt.files import atomic_folder
 from tsrt.forecast.frames import add_forecast, value_columns, with_median
