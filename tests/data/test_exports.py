@@ -8,6 +8,7 @@ from tests.data.reading import dated, next_times, read, saved, wave
 from tsrt import InputError, InputWarning
 from tsrt.data.options import ReadOptions
 from tsrt.data.reader import read_panel
+from tsrt.data.sources import load_table
 
 DAYS = pd.date_range("2024-01-01", periods=60)
 FISCAL = pd.date_range("2020-04-01", periods=36, freq="MS")
@@ -79,6 +80,29 @@ def test_a_sparse_first_column_is_not_filled_down(tmp_path):
     text = pd.concat([one.assign(id=name) for name in "ab"]).to_csv(index=False)
     panel = read(saved(tmp_path, text), covariates=["holiday"])
     assert pd.notna(panel.series[0].covariates["holiday"]).sum() == 3
+
+
+@pytest.mark.parametrize(
+    ("beside", "options"),
+    [
+        ({"store": "A"}, {}),
+        ({"store": ["A"] * 45 + ["B"] * 15}, {"ids": ["store"]}),
+        ({"shift": np.arange(60) % 15}, {"covariates": ["Discount"]}),
+        ({"shift": np.arange(60) % 15}, {"targets": ["discount", "y"]}),
+    ],
+)
+def test_an_occasional_discount_is_no_heading(tmp_path, beside, options):
+    discount = np.where(np.arange(60) % 15 == 0, wave(60), np.nan)
+    frame = pd.DataFrame({"discount": discount, **beside, "date": DAYS, "y": wave(60)})
+    table = load_table(saved(tmp_path, frame.to_csv(index=False)), ReadOptions(**options), "df")
+    np.testing.assert_array_equal(table.numbers("discount").values, discount)
+
+
+def test_a_heading_is_filled_past_a_constant_column(tmp_path):
+    months = pd.date_range("2020", periods=36, freq="MS")
+    years = np.where(months.month == 1, months.year.astype(str), "")
+    frame = pd.DataFrame({"year": years, "unit": "t", "month": months.month, "y": wave(36)})
+    assert list(read(saved(tmp_path, frame.to_csv(index=False))).series[0].times()) == list(months)
 
 
 def test_partial_sums_are_left_out():

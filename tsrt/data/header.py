@@ -11,7 +11,7 @@ import pandas as pd
 
 from tsrt.data.cells import YEARS, Kind, kind_of
 from tsrt.data.names import CLASS_NAMES, bare
-from tsrt.data.table import Table, tidy
+from tsrt.data.table import Table, folded, tidy
 from tsrt.data.wording import counted, listed
 
 HEAD_ROWS = 300
@@ -115,16 +115,20 @@ def trim_sheet(table: Table, skipped: int) -> Table:
 def _fill_headings(table: Table) -> Table:
     """Repeat a year or an id that is written only on its first row, as merged cells are.
 
-    Such columns come first, and the next one starts over at each of their values.
+    Such columns come first, and the next one that varies starts over at each of their values.
     """
-    frame = table.frame
-    headings = list(takewhile(lambda name: frame[name].count() <= len(frame) / 2, table.columns))
-    if not headings or len(headings) > frame.shape[1] - 2:
+    frame, options = table.frame, table.options
+    sparse = list(takewhile(lambda name: frame[name].count() <= len(frame) / 2, table.columns))
+    values = set(map(folded, [*(options.targets or ()), *(options.covariates or ())]))
+    if not (headings := [name for name in sparse if folded(name) not in values]):
         return table
-    inner = frame.iloc[:, len(headings)]
+    later = (frame[name] for name in table.columns[len(sparse) : -1])
+    if (inner := next((column for column in later if column.nunique() > 1), None)) is None:
+        return table
+    changes = inner.ne(inner.shift()).fillna(True)
     for name in headings:
         written = frame[name].notna()
-        restarts = inner[written].value_counts().to_numpy().max(initial=0)
+        restarts = inner[written & changes].value_counts().to_numpy().max(initial=0)
         if not written.iloc[0] or restarts <= written.sum() / 2 or inner.is_unique:
             return table
     table.tell(f"filled the blanks in {listed(headings)} from the cell above.")

@@ -65,7 +65,7 @@ class Table:
         found = []
         for name in names:
             if name not in self.frame.columns:
-                alike = [c for c in self.columns if _folded(c) == _folded(name)]
+                alike = [c for c in self.columns if folded(c) == folded(name)]
                 if len(alike) != 1:
                     close = difflib.get_close_matches(str(name), list(map(str, self.columns)), 1)
                     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -229,5 +229,5 @@ def _is_float(text: str) -> bool:
     return bool(pd.notna(pd.to_numeric(text, errors="coerce")))
 
 
-def _folded(name: Hashable) -> str:
+def folded(name: Hashable) -> str:
     return re.sub(r"[\s_]+", " ", tidy(str(name)).casefold())
