@@ -12,6 +12,7 @@ import pytest
 from tests.data.reading import next_times, read, saved, wave
 from tsrt import InputError, InputWarning
 from tsrt.data.reader import read_panel
+from tsrt.data.writing import write_frame
 
 DAYS = pd.date_range("2024-01-01", periods=40).strftime("%Y-%m-%d")
 SALES = np.round(wave(80) * 100 + 0.25, 2)
@@ -229,3 +230,9 @@ def test_bad_files_name_the_cause(tmp_path, content, message):
 def test_a_file_that_is_not_there(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*nope.csv: No such file"):
         read(tmp_path / "nope.csv")
+
+
+def test_json_output_holds_no_infinity(tmp_path):
+    frame = pd.DataFrame({"a": [np.inf, 1.5, np.nan], "b": np.float32([2, -np.inf, 3])})
+    write_frame(frame, path := tmp_path / "out.json")
+    assert json.loads(path.read_text()) == json.loads(frame.to_json(orient="records"))

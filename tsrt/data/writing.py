@@ -1,6 +1,7 @@
 """Results to files."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -39,6 +40,12 @@ def _write_json(frame: pd.DataFrame, path: Path, lines: bool) -> None:
     # pandas' own writer rounds to fixed decimals and moves times to UTC.
     times = {name: str for name, column in frame.items() if column.dtype.kind == "M"}
     plain = frame.astype(times).astype(object).where(frame.notna(), None)
-    rows = (json.dumps(row, ensure_ascii=False, default=str) for row in plain.to_dict("records"))
+    records = ({k: _finite(cell) for k, cell in row.items()} for row in plain.to_dict("records"))
+    rows = (json.dumps(row, ensure_ascii=False, default=str) for row in records)
     text = "\n".join(rows) if lines else "[\n" + ",\n".join(rows) + "\n]"
     path.write_text(text + "\n", encoding="utf-8")
+
+
+def _finite(cell: Any) -> Any:
+    """JSON has no infinity."""
+    return None if isinstance(cell, float) and math.isinf(cell) else cell
