@@ -161,6 +161,8 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
     [
         ("(1.5);2-;\N{MINUS SIGN}3", [-1.5, -2, -3]),
         ("5%;X;7%;n/a;8%", [5, np.nan, 7, np.nan, 8]),
+        ("5%;0;7%", [5, 0, 7]),
+        ("$5;6;7 USD;€0", [5, 6, 7, 0]),
         ("950;1.5K;2M", [950, 1500, 2e6]),
         ("1;closed;3", [1, np.nan, 3]),
         ("1'200.5;1e3;inf;4", [1200.5, 1000, np.nan, 4]),
@@ -236,3 +238,13 @@ def test_json_output_holds_no_infinity(tmp_path):
     frame = pd.DataFrame({"a": [np.inf, 1.5, np.nan], "b": np.float32([2, -np.inf, 3])})
     write_frame(frame, path := tmp_path / "out.json")
     assert json.loads(path.read_text()) == json.loads(frame.to_json(orient="records"))
+
+
+@pytest.mark.parametrize(("one", "other"), [("$12", "¥15"), ("12%", "0.15"), ("12 €", "15%")])
+def test_units_may_differ_between_series_but_not_within_one(tmp_path, one, other):
+    apart = CLEAN.assign(sales=np.repeat([one, other], 40))
+    panel = read(saved(tmp_path, apart.to_csv(index=False)))
+    assert [s.values[0, 0] for s in panel.series] == [12, float(other.strip("¥%"))]
+    apart.loc[5, "sales"] = other
+    with pytest.raises(InputError, match=rf"'sales'.*'{other}' \(rows 2 and 7\).*different units"):
+        read(saved(tmp_path, apart.to_csv(index=False)))

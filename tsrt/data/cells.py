@@ -33,6 +33,8 @@ _AMOUNT = re.compile(
     rf" ?(?:{_CURRENCY}|%|(?P<unit>°?[^\W\d_]{{1,6}}[23]?(?:/[^\W\d_]{{1,3}}[23]?)?|°))?"
     r"(?P<last_sign>-)?(?(open)\))"
 )
+_SYMBOL = re.compile(rf"{_CURRENCY}|%")
+_SAME_SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
 _DIGITS = {
     ".": re.compile(r"(?:[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[' ]\d{3})+|\d*)(?:\.\d*)?"),
     ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+|\d*)(?:,\d+)?"),
@@ -66,6 +68,7 @@ class Numbers:
     words: tuple[str, ...] = ()  # what stood for a missing value, such as "X"
     unreadable: tuple[str, ...] = ()  # cells with digits that are no number, such as "about 5"
     footnoted: tuple[str, ...] = ()  # cells read without their mark, such as "3.5 p"
+    symbols: NDArray[np.str_] | None = None  # each row's currency, % or "", if they differ
 
 
 def plain(text: str) -> str:
@@ -142,7 +145,9 @@ def parse_numbers(texts: pa.ChunkedArray, decimal: str) -> Numbers | None:
             (unreadable if any(c.isdigit() for c in cell) else words).append(cell)
     if strangers and strangers >= units[unit]:
         return None
-    return Numbers(values[codes], tuple(words), tuple(unreadable), tuple(footnoted))
+    symbols = np.array([_symbol(cell) for cell in cells])
+    by_row = symbols[codes] if len(set(symbols[np.abs(values) > 0].tolist())) > 1 else None
+    return Numbers(values[codes], tuple(words), tuple(unreadable), tuple(footnoted), by_row)
 
 
 def cast(texts: pa.ChunkedArray, kind: pa.DataType) -> NDArray[Any]:
@@ -166,6 +171,11 @@ def spread(texts: pa.ChunkedArray, count: int = 100) -> list[str]:
     texts = texts.drop_null() if texts.null_count else texts
     rows = np.linspace(0, len(texts) - 1, min(count, len(texts))).astype(np.int64)
     return [texts[row].as_py() for row in rows.tolist()]  # `take` would join all the chunks
+
+
+def _symbol(cell: str) -> str:
+    match = _SYMBOL.search(plain(cell))
+    return _SAME_SYMBOLS.get(match[0], match[0]) if match else ""
 
 
 def _amount(text: str, decimal: str) -> tuple[float, str] | None:

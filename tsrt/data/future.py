@@ -34,13 +34,14 @@ def add_future(
     future, units = _units(future, roles, calendar)
     given = [name for name in roles.covariates if name in names]
     numeric = [names[name] for name in given if roles.covariates[name].dtype != object]
-    read = read_columns(future, [names[name] for name in given], numeric)
+    ids = future.find(roles.ids) if any(name in names for name in roles.ids) else []
+    groups = group_rows(future, ids)
+    read = read_columns(future, [names[name] for name in given], numeric, groups)
     columns = dict(zip(given, read.values(), strict=True))
     for name in given:
         if names[name] not in numeric:
             columns[name] = _as_in_history(columns[name], roles.covariates[name], name, future)
-    ids = future.find(roles.ids) if any(name in names for name in roles.ids) else []
-    rows_of = _rows_by_key(future, ids, roles)
+    rows_of = _rows_by_key(future, ids, groups, roles)
 
     ends = calendar.units(np.array([series.anchor for series in all_series]))
     extended = []
@@ -90,9 +91,10 @@ def _as_in_history(
     return np.array([*spelled, np.nan], dtype=object)[codes]
 
 
-def _rows_by_key(future: Table, ids: list[Hashable], roles: Roles) -> dict[tuple[str, ...], Codes]:
+def _rows_by_key(
+    future: Table, ids: list[Hashable], groups: Codes, roles: Roles
+) -> dict[tuple[str, ...], Codes]:
     """Ids are compared as text, since the two tables may be of different formats."""
-    groups = group_rows(future, ids)
     parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     labels = [
         (codes, [*respelled(values.tolist(), roles.table.labels(name)[1].tolist()), None])

@@ -77,7 +77,7 @@ def assign_roles(table: Table, future: Table | None) -> Roles:
         times,
         ids,
         groups,
-        read_columns(table, targets, numeric=set(targets)),
+        read_columns(table, targets, set(targets), groups),
         _read_covariates(finder, [n for n in table.columns if n in wanted], ahead, groups, unused),
         unused,
     )
@@ -227,7 +227,7 @@ def _read_covariates(
         else:
             covariates.append(name)
             numeric |= set() if numbers is None else {name}
-    return read_columns(table, covariates, numeric)
+    return read_columns(table, covariates, numeric, groups)
 
 
 def _is_constant(values: NDArray[Any], groups: Codes) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.data.cells import Kind, kind_of
-from tsrt.data.table import Table, tidy
+from tsrt.data.table import Codes, Table, tidy
 from tsrt.data.tasks import Floats
 from tsrt.data.wording import counted, listed
 
@@ -17,9 +17,15 @@ _SENTINELS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -9999.0, -9999.9, -
 
 
 def read_columns(
-    table: Table, names: Sequence[Hashable], numeric: Collection[Hashable]
+    table: Table,
+    names: Sequence[Hashable],
+    numeric: Collection[Hashable],
+    groups: Codes | None = None,
 ) -> dict[Hashable, NDArray[Any]]:
-    """Floats or categories, with NaN for whatever stands for a missing value."""
+    """Floats or categories, with NaN for whatever stands for a missing value.
+
+    `groups` has each row's series, if series run down the columns.
+    """
     columns, marks, infinite = {}, {}, {}
     for name in names:
         if name not in numeric:
@@ -29,6 +35,8 @@ def read_columns(
         values, marks[name] = _read_numbers(table, name)
         if len(rows := np.flatnonzero(np.isinf(values))):
             values, infinite[name] = np.where(np.isinf(values), np.nan, values), rows
+        if groups is not None:
+            _check_symbols(table, name, values, groups)
         columns[name] = values
     if marked := [name for name in marks if marks[name]]:
         spellings = dict.fromkeys(mark for name in marked for mark in marks[name])
@@ -66,6 +74,23 @@ def _read_numbers(table: Table, name: Hashable) -> tuple[Floats, list[str]]:
         marks += [f"{value:g}" for value in np.unique(values[found])]
         values = np.where(found, np.nan, values)
     return values, marks
+
+
+def _check_symbols(table: Table, name: Hashable, values: Floats, groups: Codes) -> None:
+    """Refuse a series in two currencies, or with percentages beside other numbers but 0."""
+    if (numbers := table.numbers(name)) is None or numbers.symbols is None:
+        return
+    cells = pd.DataFrame({"group": groups, "symbol": numbers.symbols})[np.abs(values) > 0]
+    cells = cells.drop_duplicates()
+    in_percent = cells["group"].isin(cells["group"][cells["symbol"] == "%"])
+    cells = cells[in_percent | (cells["symbol"] != "")]  # ledgers write $ on the first row only
+    if len(mixed := cells["group"][cells["group"].duplicated()]):
+        rows = cells.index[cells["group"] == mixed.iloc[0]][:2]
+        raise table.error(
+            f"{listed(table.frame[name].iloc[rows])} ({table.rows(rows)}) are in different units. "
+            f"Convert them to one, or if they are of different series, give {table.option('ids')}.",
+            column=name,
+        )
 
 
 def _sentinels(values: Floats) -> list[float]:
