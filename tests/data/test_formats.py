@@ -248,3 +248,30 @@ def test_units_may_differ_between_series_but_not_within_one(tmp_path, one, other
     apart.loc[5, "sales"] = other
     with pytest.raises(InputError, match=rf"'sales'.*'{other}' \(rows 2 and 7\).*different units"):
         read(saved(tmp_path, apart.to_csv(index=False)))
+
+
+def records(folder, **lists):
+    lines = [json.dumps({"item_id": name, "start": "2024-01-01", **lists}) for name in "ab"]
+    return saved(folder, "\n".join(lines), "records.jsonl")
+
+
+@pytest.mark.parametrize("times", [{}, {"date": list(DAYS[:37])}])
+def test_a_list_that_is_known_ahead_does_not_replace_the_target(tmp_path, times):
+    sold, price = SALES[:30].tolist(), wave(37).tolist()
+    path = records(tmp_path, target=sold, price=price, static=[1, 2, 3, 4, 5], **times)
+    for options in {}, {"targets": ["target"]}, {"covariates": ["price"]}:
+        panel = read(path, **options)
+        assert [series.values.tolist() for series in panel.series] == [[sold]] * 2
+        assert next_times(panel) == ["2024-01-31" if times else "30"]
+    assert panel.series[1].covariates["price"].tolist() == price
+
+
+def test_lists_of_unequal_lengths_need_a_target(tmp_path):
+    sold, price = SALES[:30].tolist(), wave(37).tolist()
+    path = records(tmp_path, sold=sold, price=price, tags=list("vwxyz"))
+    with pytest.raises(InputError, match=r"'sold' has 30 values and 'price' has 37.*--target"):
+        read(path)
+    with pytest.raises(InputError, match="not shorter"):
+        read(path, targets=["price"], covariates=["sold"])
+    for options in {"targets": ["sold"]}, {"covariates": ["price"]}:
+        assert read(path, **options).series[0].values.tolist() == [sold]

@@ -10,11 +10,13 @@ import pandas as pd
 
 from tsrt.data.cells import YEARS, Kind, kind_of
 from tsrt.data.ids import is_label
-from tsrt.data.table import Table
+from tsrt.data.options import Names
+from tsrt.data.table import Table, folded
 from tsrt.data.time_column import TimeFinder, is_year_name, part_number, seconds_of_day
 from tsrt.data.wording import counted, listed
 
 _FEWEST_NUMBERED = 8
+_SHORTEST_LIST = 4  # shorter ones are tags or coordinates
 
 
 def one_row_a_step(table: Table) -> Table:
@@ -61,15 +63,57 @@ def _unpack_lists(table: Table, lists: list[Hashable]) -> Table:
         name: frame[name].map(lambda cell: len(cell) if isinstance(cell, list | np.ndarray) else 0)
         for name in lists
     }
-    longest = max(lengths.values(), key=lambda length: length.sum())
-    if longest.mean() < 4:  # tags or coordinates
+    if all(length.mean() < _SHORTEST_LIST for length in lengths.values()):
         return table.with_frame(frame.drop(columns=lists))
-    series = [name for name in lists if lengths[name].equals(longest)]
+    series = _series_lists(table, lengths)
     labels = [name for name in table.columns if name not in lists and name != "start"]
-    table, ids = _row_ids(table.with_frame(frame[[*labels, *series]]), labels)
+    frame, longest = frame[[*labels, *series]], np.max([lengths[name] for name in series], axis=0)
+    for name in series:
+        if (lacking := longest - lengths[name]).any():
+            cells = zip(frame[name], lengths[name], lacking, strict=True)
+            frame[name] = [[*(cell if length else ()), *[None] * n] for cell, length, n in cells]
+    table, ids = _row_ids(table.with_frame(frame), labels)
     unpacked = table.frame[[*ids, *series]].explode(series).infer_objects()
     table.tell(f"each row holds a whole series, in {listed(series)}.")
+    if unused := [name for name in lists if name not in series]:
+        table.tell(
+            f"not used: {listed(unused)} (lists of another length). If a longer one is known "
+            f"ahead, name it with {table.option('covariates')}."
+        )
     return replace(table, frame=unpacked, options=replace(table.options, ids=ids))
+
+
+def _series_lists(table: Table, lengths: dict[Hashable, pd.Series]) -> list[Hashable]:
+    """The lists that are as long as the target's, and the times and covariates that run past it."""
+    options = table.options
+
+    def named(names: Names | None) -> list[Hashable]:
+        return [name for name in lengths if folded(name) in map(folded, names or ())]
+
+    long = [name for name in lengths if lengths[name].mean() >= _SHORTEST_LIST]
+    numeric = [name for name in long if _holds_numbers(table.frame[name])]
+    others = named([*(options.time or ()), *(options.covariates or ())])
+    targets = named(options.targets) or [name for name in named(["target"]) if name in long]
+    targets = targets or [name for name in numeric if name not in others] or long
+    history = lengths[targets[0]]
+    alike = [name for name in lengths if lengths[name].equals(history)]
+    longer = [name for name in lengths if (lengths[name] >= history).all()]
+    odd = [name for name in targets if name not in alike] + [n for n in others if n not in longer]
+    if odd:
+        row = int(np.argmax(lengths[odd[0]] != history))
+        raise table.error(
+            f"{targets[0]!r} has {counted(history.iloc[row], 'value')} and {odd[0]!r} has "
+            f"{lengths[odd[0]].iloc[row]:,}. Pad the shorter list with nulls, or name one with "
+            f"{table.option('targets')}. A covariate may be longer than the target, not shorter.",
+            row,
+        )
+    unasked = [] if options.covariates is None else [n for n in numeric if n not in others]
+    return [name for name in longer if name in alike or name not in unasked]
+
+
+def _holds_numbers(lists: pd.Series) -> bool:
+    first = next((str(item) for item in lists.iloc[:10].explode().dropna()), "0")
+    return kind_of(first) is Kind.NUMBER
 
 
 def _month_columns(table: Table) -> dict[Hashable, int]:
