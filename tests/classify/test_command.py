@@ -170,3 +170,20 @@ def test_text_before_the_steps_is_offered_as_the_id(tmp_path):
     (path := tmp_path / "a.csv").write_text("run,step,x\nr0,0,1\nr0,1,0\nr1,0,0\nr1,1,1\n")
     with pytest.raises(InputError, match=r"'run' holds text.* --id"):
         read_case_table(path, ReadOptions(), None, needs_label=False)
+
+
+def test_steps_are_matched_by_name(classify, tmp_path):
+    X, y = trends()
+    wide = pd.DataFrame(X[:, 0]).add_prefix("t").assign(label=y)
+    train, test, folder = tmp_path / "train.csv", tmp_path / "test.csv", tmp_path / "saved"
+    wide.to_csv(train, index=False)
+    expected, _ = classify(train, train, "--save", folder)
+    wide.iloc[:, ::-1].to_csv(test, index=False)
+    pd.testing.assert_frame_equal(classify(train, test)[0], expected)
+    pd.testing.assert_frame_equal(classify(test, model=folder)[0], expected)
+    wide.rename(columns=lambda name: name.replace("t", "step")).to_csv(test, index=False)
+    pd.testing.assert_frame_equal(classify(test, model=folder)[0], expected)
+    wide.iloc[:, :0:-1].to_csv(test, index=False)
+    code, err = classify(test, model=folder)
+    assert code == 2
+    assert "another order" in " ".join(err.split())

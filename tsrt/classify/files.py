@@ -26,6 +26,9 @@ from tsrt.data.values import read_columns
 from tsrt.data.wording import counted, listed
 from tsrt.errors import InputError
 
+# A row of steps is one channel, named by its columns joined with this. A classifier saves the name.
+_STEP_SEPARATOR = "\t"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -44,6 +47,9 @@ class Source:
         """The cases with the channels that a classifier was fitted on, in its order."""
         if not channels or not self.channels:
             return self.series
+        fitted, own = (names[0].split(_STEP_SEPARATOR) for names in (channels, self.channels))
+        if len(fitted) > 1 or len(own) > 1:
+            return self._steps_as(fitted, own)
         if missing := [name for name in channels if name not in self.channels]:
             raise InputError(
                 f"{self.name} lacks {listed(missing)}, which the classifier was fitted on. Its "
@@ -51,6 +57,19 @@ class Source:
             )
         rows = [self.channels.index(name) for name in channels]
         return [case[rows] for case in self.series]
+
+    def _steps_as(self, fitted: list[str], own: list[str]) -> list[Floats]:
+        """The same steps are matched by name, and others are taken as they stand."""
+        places = {name: place for place, name in enumerate(own)}
+        order = [places[name] for name in fitted if name in places]
+        if order == sorted(order):
+            return self.series
+        if sorted(fitted) != sorted(own):
+            raise InputError(
+                f"{self.name} has the steps {listed(own)}, in another order than those that the "
+                f"classifier was fitted on: {listed(fitted)}. Put its columns in that order."
+            )
+        return [case[:, order] for case in self.series]
 
 
 def read_case_table(
@@ -134,7 +153,8 @@ def _by_row(table: Table, ids: list[Hashable], column: Hashable | None) -> Sourc
     values = np.column_stack(list(read_columns(table, steps, set(steps)).values()))
     keys = table.frame[ids].reset_index(drop=True) if ids else {"case": range(len(table))}
     labels = None if column is None else _texts(table, column)
-    return Source(table.source, pd.DataFrame(keys), list(values[:, None]), labels)
+    channel = _STEP_SEPARATOR.join(map(str, steps))
+    return Source(table.source, pd.DataFrame(keys), list(values[:, None]), labels, [channel])
 
 
 def _by_id(table: Table, ids: list[Hashable], column: Hashable | None) -> Source:
