@@ -49,3 +49,28 @@ def test_impossible_paths_are_refused(tmp_path):
     ):
         with pytest.raises(InputError, match="Cannot write"), writing:
             pass
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
+
+
+def write(folder, names, text, stale=()):
+    with atomic_folder(folder, stale) as draft:
+        for name in names:
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text)
+
+
+@pytest.mark.parametrize(("old", "new"), [("m/x", "m/x"), ("m/x", "m"), ("m", "m/x")])
+def test_a_clash_with_a_folder_is_refused_before_any_move(tmp_path, old, new):
+    write(tmp_path, [*"abcxyz", old], "old")
+    with pytest.raises(InputError, match="would be lost"):
+        write(tmp_path, [*"abcxy", new], "new", stale=["z"])
+    assert contents(tmp_path) == dict.fromkeys([*"abcxyz", old], "old")
+
+
+def test_stale_files_and_folders_go(tmp_path):
+    write(tmp_path, ["w1", "w2", "sub/a", "notes"], "old")
+    write(tmp_path, ["w1", "sub/b"], "new", stale=["w*", "sub"])
+    assert contents(tmp_path) == {"w1": "new", "sub/b": "new", "notes": "old"}

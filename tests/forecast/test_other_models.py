@@ -68,7 +68,8 @@ def test_chronos3_matches_its_library_on_mixed_inputs(chronos, chronos3):
 
 def test_chronos3_is_right_at_a_huge_level_and_after_saving(chronos3, tmp_path):
     forecaster = tsrt.Forecaster.from_pretrained(chronos3, "cpu")
-    forecaster.save_pretrained(tmp_path / "copy")
+    for _ in range(2):  # the second replaces the first
+        forecaster.save_pretrained(tmp_path / "copy")
     copy = tsrt.Forecaster.from_pretrained(tmp_path / "copy", "cpu")
     shifted = copy.predict([series + 1e9 for series in SERIES], 5) - 1e9
     np.testing.assert_allclose(shifted, forecaster.predict(SERIES, 5), rtol=1e-4, atol=1e-4)

@@ -15,7 +15,6 @@ from tsrt.align.network import Network
 from tsrt.align.projector import Projector, ProjectorConfig
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
-from tsrt.files import atomic_folder
 from tsrt.models import checkpoints
 from tsrt.training.checkpoints import fingerprint
 
@@ -41,7 +40,7 @@ def save_network(
     size = min(SHARD_BYTES, sum(p.nbytes for p in network.llm.parameters()) * 2 // 3)
     weights = {k: v.detach().cpu().contiguous() for k, v in network.projector.state_dict().items()}
     section = {**origin._asdict(), "projector": dataclasses.asdict(network.projector.config)}
-    with atomic_folder(folder) as draft:
+    with checkpoints.saving(folder, KIND) as draft:
         network.llm.save_pretrained(draft, max_shard_size=size)
         tokenizer.save_pretrained(draft)
         save_file(weights, draft / PROJECTOR, metadata={"format": "pt"})

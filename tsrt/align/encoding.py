@@ -26,6 +26,7 @@ class ShapeTunnel:
 
     def __init__(self, encoder: Encoder, projector: Projector) -> None:
         self.encoder, self.patch_length = encoder, encoder.patch_length
+        self.unpacked = projector  # to save: its folder may be replaced meanwhile
         self.projector = pack(projector, encoder.device, PRECISIONS[encoder.precision])
 
     @torch.inference_mode()

@@ -89,7 +89,7 @@ class TSAlign:
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write the language model, its tokenizer and the projector, but not the encoder."""
-        network = Network(load_projector(self._folder)[0], self._model)
+        network = Network(cast(ShapeTunnel, self.tunnel).unpacked, self._model)
         save_network(folder, network, self._tokenizer, self.origin)
 
     def __repr__(self) -> str:

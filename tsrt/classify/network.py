@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -130,7 +129,6 @@ class Network(nn.Module):
         names = stored_names(backbone)
         weights = {names[key]: tensor for key, tensor in backbone.state_dict().items()}
         weights |= self.head.state_dict(prefix="head.")
-        check_destination(folder)
         checkpoints.write_checkpoint(folder, self.description() | {"tsrt_kind": KIND}, weights)
 
 
@@ -149,13 +147,8 @@ class OnSeries(nn.Module):
 
 
 def check_destination(folder: str | PathLike[str]) -> None:
-    """Saving replaces an earlier classifier, and no other model."""
-    path = Path(folder).expanduser()
-    if path.exists() and not path.is_dir():
-        raise InputError(f"Cannot write the folder {folder}: a file has that name.")
-    taken = any((path / file).exists() for file in (checkpoints.CONFIG, checkpoints.WEIGHTS))
-    if taken and checkpoints.read_config(path).get("tsrt_kind") != KIND:
-        raise InputError(f"{folder} holds another model, which would be lost. Give a new folder.")
+    """Refuses before a fit what `Network.save` would refuse after it."""
+    checkpoints.check_destination(folder, KIND)
 
 
 def load_network(name: str | PathLike[str], revision: str | None = None) -> Network:

@@ -159,13 +159,8 @@ def fine_tune(
 
 
 def run_folder(out: str | PathLike[str]) -> Path:
-    folder = Path(out).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{out} is a file. Give a folder for the tuned model.")
-    for name in checkpoints.CONFIG, checkpoints.WEIGHTS:
-        if (folder / name).exists():
-            raise InputError(f"{out} already holds a {name}. Give another folder, or remove it.")
-    return folder / RUN_FOLDER
+    checkpoints.check_destination(out, None)
+    return Path(out).expanduser() / RUN_FOLDER
 
 
 def _own_copy(model: Any) -> Chronos2:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -12,10 +13,19 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from tsrt.errors import InputError, first_line
-from tsrt.files import atomic_folder
+from tsrt.files import as_folder, atomic_folder
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 FORMAT_KEY, FORMAT_VERSION = "tsrt_format_version", 1
+ADAPTER_CONFIG = "adapter_config.json"
+# What loaders would read beside a new model's files, or in their place, if it were left.
+_STALE = (
+    WEIGHTS,
+    f"{WEIGHTS}.index.json",
+    "model-*-of-*.safetensors",
+    "chat_template.jinja",
+    "additional_chat_templates",
+)
 
 
 def locate(name: str | PathLike[str], file: str, revision: str | None = None) -> Path:
@@ -116,10 +126,35 @@ def assign_weights(
     model.load_state_dict(state, assign=True)
 
 
+def kind_of(config: Mapping[str, Any]) -> str | None:
+    """tsrt's own mark, or else that of the model's library."""
+    keys = "tsrt_kind", "architectures", "model_name", "model_type"
+    return next((str(config[key]) for key in keys if config.get(key)), None)
+
+
+def check_destination(folder: str | PathLike[str], kind: str | None) -> None:
+    """A save replaces a model of its own `kind` and no other; with None, no model at all."""
+    path = as_folder(folder)
+    if kind and (path / CONFIG).exists() and not (path / ADAPTER_CONFIG).exists():
+        taken = kind_of(read_config(path)) != kind
+    else:
+        taken = any(any(path.glob(name)) for name in (CONFIG, ADAPTER_CONFIG, *_STALE))
+    if taken:
+        raise InputError(
+            f"{folder} already holds another model, which would be lost. Give a new folder."
+        )
+
+
+def saving(folder: str | PathLike[str], kind: str | None) -> AbstractContextManager[Path]:
+    """A draft that on success replaces the model of that kind in `folder`, if there is one."""
+    check_destination(folder, kind)
+    return atomic_folder(folder, _STALE)
+
+
 def write_checkpoint(
     folder: str | PathLike[str], config: Mapping[str, Any], weights: Mapping[str, Tensor]
 ) -> None:
-    with atomic_folder(folder) as draft:
+    with saving(folder, kind_of(config)) as draft:
         text = json.dumps({**config, FORMAT_KEY: FORMAT_VERSION}, indent=2, sort_keys=True)
         (draft / CONFIG).write_text(text + "\n", encoding="utf-8")
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}

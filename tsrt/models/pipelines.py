@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from tsrt.data.tasks import Floats
 from tsrt.errors import require_extra
-from tsrt.files import atomic_folder
-from tsrt.models.checkpoints import load_with_transformers
+from tsrt.models.checkpoints import kind_of, load_with_transformers, saving
 from tsrt.models.chronos2.config import Config
 from tsrt.ops.scaling import Scaling
 
@@ -57,7 +56,7 @@ class Pipeline:
         self._lock = threading.Lock()
 
     def save(self, folder: str | PathLike[str]) -> None:
-        with atomic_folder(folder) as draft:
+        with saving(folder, kind_of(self.model.config.to_dict())) as draft:
             self.model.save_pretrained(draft)
 
     def forecast(

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tsrt.align.checkpoint import Origin, save_network
+from tsrt.align.checkpoint import KIND, Origin, save_network
 from tsrt.align.language import Windows
 from tsrt.align.metrics import Channels, select_metrics
 from tsrt.align.network import Network, keep_layers, new_network
@@ -23,6 +23,7 @@ from tsrt.align.training.warm_start import WarmStart
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
 from tsrt.llm import load_pretrained
+from tsrt.models.checkpoints import check_destination
 from tsrt.training.config import TrainingConfig
 from tsrt.training.loop import Result, train
 from tsrt.training.objective import Objective, derive_seed
@@ -87,8 +88,7 @@ def train_align(
 
 
 def _check(recipe: Recipe, folder: Path, resume: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give a folder to save the model in.")
+    check_destination(folder, KIND)
     if folder.exists() and any(folder.iterdir()) and not (resume and (folder / RUNS).is_dir()):
         raise InputError(f"{folder} is not empty. Resume the run in it, or give another folder.")
     needed = len(columns(select_metrics(recipe.data.metrics)))
