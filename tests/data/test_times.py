@@ -184,6 +184,37 @@ def test_events_need_a_frequency():
         assert list(series.times()) == list(sums.index)
 
 
+@pytest.mark.parametrize(
+    "freq",
+    ["W-WED", "W-SUN", "2W-FRI", "YE-JUN", "YS-APR", "QE-NOV", "QS-FEB", "BQE-NOV", "BME", "SMS"],
+)
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_an_anchor_bins_as_pandas_does(freq, zone):
+    frame = dated(pd.date_range("2020-01-10 06:00", "2024-03-12", freq="12h").tz_localize(zone))
+    bins = frame.resample(freq, on="date")["y"]
+    for rule, expected in ("mean", bins.mean()), ("sum", bins.sum().iloc[1:-1]):
+        (series,) = read(frame, freq=freq, duplicates=rule).series
+        np.testing.assert_allclose(series.values[0], expected)
+        ahead = pd.date_range(expected.index[0], periods=len(expected) + 3, freq=freq)
+        assert list(series.times(0, len(ahead))) == list(ahead)
+
+
+@pytest.mark.parametrize(("given", "freq"), [("W-MON", "W-WED"), ("QS", "QE-DEC")])
+def test_an_anchor_names_periods_that_have_one_row(given, freq):
+    frame = dated(pd.date_range("2020-01-01", periods=30, freq=given))
+    expected = frame.resample(freq, on="date")["y"].sum()
+    for spelled in freq, pd.tseries.frequencies.to_offset(freq):
+        (series,) = read(frame, freq=spelled, duplicates="sum").series
+        np.testing.assert_allclose(series.values[0], expected)
+        assert list(series.times()) == list(expected.index)
+
+
+def test_whole_periods_at_the_ends_are_kept():
+    frame = dated(pd.date_range("2019-07-01", "2024-06-30"), y=1.0)
+    values = read(frame, freq="YE-JUN", duplicates="sum").series[0].values
+    assert values.tolist() == [[366, 365, 365, 365, 366]]
+
+
 def test_each_id_keeps_its_own_phase():
     weeks = [pd.date_range(start, periods=9, freq="7D") for start in ("2024-01-01", "2024-03-07")]
     frame = pd.concat([dated(w[:8]).assign(item_id=i) for i, w in enumerate(weeks)])

@@ -35,6 +35,11 @@ _MONTHS_IN = {
     (offsets.QuarterBegin, offsets.QuarterEnd): 3,
     (offsets.YearBegin, offsets.YearEnd): 12,
 }
+_BUSINESS_AND_HALF_MONTHS = (
+    *(offsets.BMonthBegin, offsets.BMonthEnd, offsets.BQuarterBegin, offsets.BQuarterEnd),
+    *(offsets.BYearBegin, offsets.BYearEnd, offsets.SemiMonthBegin, offsets.SemiMonthEnd),
+)
+_SOME_DAY = pd.Timestamp("2001-01-01")
 _LENGTHS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _LENGTHS_BELOW = {"millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9}
 _BINS = {"min": 1 / 1440, "h": 1 / 24, "D": 1, "W": 7, "M": 31, "Q": 92}  # in days
@@ -101,7 +106,8 @@ class Gaps:
 class CalendarFitter:
     """Fits a calendar to a table's distinct times.
 
-    Afterwards `stamps` holds the times, moved onto the grid if they were a little off it.
+    Afterwards `stamps` holds the times, moved onto the grid if they were a little off it, and
+    `by_last_day` says whether they were binned into periods that are named by their last day.
     """
 
     def __init__(self, times: pd.Index, neighbours: Neighbours, table: Table) -> None:
@@ -113,6 +119,7 @@ class CalendarFitter:
             self.clock = Clock(scale=self._scale(times.to_numpy()))
         self.stamps = self.clock.stamps(times)
         self.gaps = Gaps.of(self.stamps, neighbours)
+        self.by_last_day = False
 
     def fit(self) -> Calendar:
         if (freq := self.table.options.freq) is not None:
@@ -252,6 +259,12 @@ class CalendarFitter:
             step = self._numeric_freq(freq)
             return self._numbers(step, coarser(step))
         rule, day = self._offset(freq), clock.day
+        anchored = "-" in getattr(freq, "freqstr", str(freq))  # as W-WED is, and W is not
+        if anchored or isinstance(rule, _BUSINESS_AND_HALF_MONTHS):
+            days = (_SOME_DAY + 2 * rule.base - (_SOME_DAY + rule.base)).days * rule.n
+            if coarser(days * day) or (anchored and not self._mostly_on(rule)):
+                self._bin(rule)
+                return self._calendar_of(rule)
         if isinstance(rule, offsets.Day | offsets.Week):
             step = rule.n * (7 if isinstance(rule, offsets.Week) else 1)
             if not coarser(step * day):
@@ -264,15 +277,32 @@ class CalendarFitter:
         if type(rule) is offsets.BusinessDay and rule.n == 1:
             self.stamps = self.stamps - self.stamps % day * coarser(day)
             return self._weekdays(np.arange(5))
-        for kinds, size in _MONTHS_IN.items():
-            if isinstance(rule, kinds):
-                if coarser(rule.n * size * _MONTH_DAYS * day):
-                    months = Months(clock, "", 1, 1).units(self.stamps)
-                    self.stamps = first_day(months - months % (rule.n * size)) * day
-                calendar = self._months(None, rule.n * size)
-                assert calendar is not None
-                return calendar
-        return Offsets(clock, rule.freqstr, 1, rule.n, rule.base, int(self.stamps.min()))
+        if (size := _months_in(rule)) and coarser(size * _MONTH_DAYS * day):
+            months = Months(clock, "", 1, 1).units(self.stamps)
+            self.stamps = first_day(months - months % size) * day
+        return self._calendar_of(rule)
+
+    def _calendar_of(self, rule: offsets.BaseOffset) -> Calendar:
+        if isinstance(rule, offsets.Week):
+            return self._days(None, 7 * rule.n)
+        if (size := _months_in(rule)) and (calendar := self._months(None, size)):
+            return calendar
+        return Offsets(self.clock, rule.freqstr, 1, rule.n, rule.base, int(self.stamps.min()))
+
+    def _mostly_on(self, rule: offsets.BaseOffset) -> bool:
+        return bool(np.mean([rule.is_on_offset(date) for date in self._dates()[-500:]]) >= 0.5)
+
+    def _bin(self, rule: offsets.BaseOffset) -> None:
+        """Move stamps to the dates by which pandas' `resample` names their periods."""
+        days, codes = np.unique(self.stamps // self.clock.day, return_inverse=True)
+        dates = pd.DatetimeIndex(days.view("M8[D]"))
+        try:
+            sizes = dates.to_series().resample(rule).size()
+            labels = self.clock.stamps(sizes.index.repeat(sizes.to_numpy()))
+        except (ValueError, OverflowError) as error:
+            raise self.table.error(f"{rule.freqstr} is too long a step. Shorten it.") from error
+        self.by_last_day = bool(np.any(labels > days * self.clock.day))
+        self.stamps = labels[codes]
 
     def _numeric_freq(self, freq: object) -> int:
         text = str(freq)
@@ -342,6 +372,10 @@ class CalendarFitter:
         unit, size = self._length_unit(length, whole=True)
         name = f"every {unit}" if length == size else f"every {length // size:,} {unit}s"
         return _ADVERBS.get(name, name)
+
+
+def _months_in(rule: offsets.BaseOffset) -> int:
+    return next((rule.n * n for kinds, n in _MONTHS_IN.items() if isinstance(rule, kinds)), 0)
 
 
 def _open_slots(stamps: Ints, tick: int, clock: Clock) -> Ints | None:

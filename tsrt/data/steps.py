@@ -55,7 +55,7 @@ def place_rows(roles: Roles) -> Steps:
     if table.options.freq is None:
         _check_last_time(times, roles)
     elif table.options.duplicates == "sum":
-        columns |= _without_partial_bins(calendar, fitter.stamps, times, roles)
+        columns |= _without_partial_bins(calendar, fitter, times, roles)
     columns = {
         name: values if rows is None else gather(values, rows) for name, values in columns.items()
     }
@@ -124,23 +124,26 @@ def _check_last_time(times: Times, roles: Roles) -> None:
 
 
 def _without_partial_bins(
-    calendar: Calendar, bins: Ints, times: Times, roles: Roles
+    calendar: Calendar, fitter: CalendarFitter, times: Times, roles: Roles
 ) -> dict[Hashable, NDArray[Any]]:
     """The targets, missing in a first or last bin that the table covers less than the others.
 
-    The sum of three days of a month would look like a collapse. `bins` has each time's bin.
+    The sum of three days of a month would look like a collapse.
     """
-    stamps = calendar.clock.stamps(times.distinct)
+    bins, stamps = fitter.stamps, calendar.clock.stamps(times.distinct)
     spans = pd.Series(stamps).groupby(bins).agg(["min", "max"])
     if len(spans) < 3 or len(spans) == len(stamps):
         return {}
-    starts = spans.index.to_numpy()
-    stops = calendar.shift(starts, np.ones_like(starts))
+    labels = spans.index.to_numpy()
+    if fitter.by_last_day:
+        starts, stops = calendar.shift(labels, np.array([[-1], [0]])) + calendar.clock.day
+    else:
+        starts, stops = labels, calendar.shift(labels, np.ones_like(labels))
     partial = []
     for end, idle in (0, spans["min"].to_numpy() - starts), (-1, stops - spans["max"].to_numpy()):
         usual = np.quantile(idle[1:-1], 0.95, method="higher")
         if idle[end] > usual + (stops[end] - starts[end]) / 50:
-            partial.append(starts[end])
+            partial.append(labels[end])
     if not partial:
         return {}
     names = listed(calendar.clock.times(np.array(partial)).astype(str), spell=str)
