@@ -215,6 +215,21 @@ def test_whole_periods_at_the_ends_are_kept():
     assert values.tolist() == [[366, 365, 365, 365, 366]]
 
 
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/New_York", "Australia/Adelaide"])
+@pytest.mark.parametrize("freq", ["30min", "h", "2h", "12h", "24h"])
+def test_bins_within_a_day_follow_local_time(zone, freq):
+    times = pd.date_range("2024-03-01", "2024-11-20", freq="15min", tz=zone, inclusive="left")
+    frame, wall = dated(times), freq not in ("30min", "h")
+    if wall:
+        frame["date"] = times.tz_localize(None)
+    sums = frame.resample(freq, on="date")["y"].sum()
+    (series,) = read(dated(times), freq=freq, duplicates="sum").series
+    np.testing.assert_allclose(series.values[0], sums)
+    if wall:
+        sums = sums.tz_localize(zone, ambiguous=[True] * len(sums), nonexistent="shift_forward")
+    assert series.times().tolist() == sums.index.tolist()
+
+
 def test_each_id_keeps_its_own_phase():
     weeks = [pd.date_range(start, periods=9, freq="7D") for start in ("2024-01-01", "2024-03-07")]
     frame = pd.concat([dated(w[:8]).assign(item_id=i) for i, w in enumerate(weeks)])

@@ -179,7 +179,9 @@ class CalendarFitter:
     def _ticks(self, step: int | None = None, floor: bool = False) -> Calendar:
         """Steps within a day: in elapsed time, unless only the wall clock is regular."""
         wall, wall_stamps, day = self.clock, self.stamps, self.clock.day
-        if wall.zone is not None:
+        # Bins of several hours keep to the wall clock, so a clock change stretches one of them.
+        hours = floor and step is not None and step > day // 24 and step % (day // 24) == 0
+        if wall.zone is not None and not hours:
             elapsed = replace(wall, wall=False)
             stamps = elapsed.stamps(self.times)
             gaps = Gaps.of(stamps, self.neighbours)
@@ -192,6 +194,8 @@ class CalendarFitter:
                 name = f"{self._length_name(step)} in opening hours"
                 return Slots(wall, name, len(np.unique(slots % (day // step))), 1, step, slots)
         self._snap(step, 1, floor)
+        if hours:  # a repeated hour must not return to an earlier bin
+            self.stamps = np.maximum.accumulate(self.stamps)
         cycle = next((c for c in (day // 1440, day // 24) if step * 60 <= c < step * 1440), day)
         season = cycle // step if cycle % step == 0 and cycle // step <= 1440 else 1
         season = 1440 if step * 1440 == day else season
@@ -347,6 +351,9 @@ class CalendarFitter:
         """Move stamps onto a grid of `step` ticks: down if `floor`, else to the nearest."""
         if floor:
             origin = 0 if self.clock.unit is None else MONDAY * self.clock.day
+            if self.clock.zone is not None and not self.clock.wall:
+                local = replace(self.clock, wall=True).stamps(self.times[-1:])
+                origin -= int(local[0] - self.stamps[-1])  # the latest offset from UTC
             self.stamps = self.stamps - (self.stamps - origin) % (step * tick)
             return
         units = self.stamps // tick if tick > 1 else self.stamps
