@@ -10,9 +10,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import tsrt
+from tsrt.data.options import ReadOptions
+from tsrt.errors import collecting_warnings
+from tsrt.serve import bulk
 
 # No network but loopback, and no process outlives the first.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
@@ -57,8 +61,8 @@ def report(folder, options, tiny_chronos):
         pytest.skip("needs the ray and test extras")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("Ray runs only in a network namespace, and none can be made here")
-    bulk = ["forecast", str(folder / "set"), *options, "--out", str(folder / "out")]
-    (folder / "plan.json").write_text(json.dumps({"bodies": BODIES, "bulk": bulk}))
+    job = ["forecast", str(folder / "set"), *options, "--out", str(folder / "out")]
+    (folder / "plan.json").write_text(json.dumps({"bodies": BODIES, "bulk": job}))
     (folder / "serve.toml").write_text(
         f"model = {json.dumps(str(tiny_chronos))}\nprecision = 'float32'\nreplica_cpus = 0"
     )
@@ -116,6 +120,7 @@ def test_the_bulk_job_equals_one_process(report, folder, options, run_tsrt):
         ([*COLUMNS, "--out", "whole.parquet"], "exists"),
         ([*COLUMNS, "--out", "new", "--zero-gaps"], "--zero-gaps needs the whole table"),
         ([*COLUMNS, "--out", "new", "--duplicates", "last"], "--duplicates last needs"),
+        ([*COLUMNS, "--out", "new", "--freq=M", "--duplicates=sum"], "--freq with --duplicates"),
         ([*COLUMNS, "--out", "new", "--cross-learning"], "does not work with --ray"),
     ],
 )
@@ -125,3 +130,32 @@ def test_the_bulk_job_refuses_before_it_connects(folder, run_tsrt, monkeypatch, 
     code, _, error = run_tsrt("forecast", "set", *arguments, "--ray", "127.0.0.1:1")
     assert code == 2
     assert message in error
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(("level", "length", "marked"), [(-200, 40, 0), (20, 40, 1), (20, 4, 1)])
+def test_shards_take_the_same_values_for_missing_as_one_process(
+    tmp_path, run_tsrt, tiny_chronos, level, length, marked, as_text
+):
+    days = pd.date_range("2024-01-01", periods=40)
+    one = pd.DataFrame({"shop": "a", "day": days, "sales": level + np.arange(40) % 7})
+    other = one[:length].assign(shop="b", sales=np.where(np.arange(length) == 2, -99, 5))
+    frames = [frame.astype({"sales": str}) if as_text else frame for frame in (one, other)]
+    pd.concat(frames).to_parquet(source := tmp_path / "whole.parquet", index=False)
+    model = ["--model", tiny_chronos, "--precision", "float32"]
+    assert (
+        run_tsrt("forecast", source, *COLUMNS[2:], *model, "--out", tmp_path / "1.parquet")[0] == 0
+    )
+
+    options = ReadOptions(["day"], ["shop"], ["sales"])
+    job = bulk.BulkForecast(options, 3, model=str(tiny_chronos), precision="float32")
+    shards = [pa.table(frame.assign(**{bulk._SHARD: i})) for i, frame in enumerate(frames)]
+    found = [row for shard in shards for row in bulk._extremes(shard, job).to_pylist()]
+    with collecting_warnings() as warnings:
+        sentinels = bulk._sentinels(found, source)
+    assert len(warnings) == marked
+    (out := tmp_path / "out").mkdir()
+    for shard in shards:
+        assert not bulk._Worker(job, source, out, sentinels)(shard)["error"][0].as_py()
+    expected = pd.read_parquet(tmp_path / "1.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(out), expected, atol=1e-3)

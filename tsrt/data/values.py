@@ -14,6 +14,7 @@ from tsrt.data.wording import counted, listed
 
 # What agencies write for a missing number. They count only far below every other value.
 _SENTINELS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0)
+_FEWEST_OTHERS = 6
 
 
 def read_columns(
@@ -69,7 +70,9 @@ def _read_numbers(table: Table, name: Hashable) -> tuple[Floats, list[str]]:
     if numbers.footnoted:
         table.warn(f"ignored the footnote marks in {name!r}: {listed(numbers.footnoted, 3)}.")
     values, marks = numbers.values, list(numbers.words)
-    sentinels = _sentinels(values) if declared is None else pd.to_numeric(list(declared), "coerce")
+    sentinels = (
+        find_sentinels(values) if declared is None else pd.to_numeric(list(declared), "coerce")
+    )
     if len(sentinels) and (found := np.isin(values, sentinels)).any():
         marks += [f"{value:g}" for value in np.unique(values[found])]
         values = np.where(found, np.nan, values)
@@ -93,10 +96,17 @@ def _check_symbols(table: Table, name: Hashable, values: Floats, groups: Codes) 
         )
 
 
-def _sentinels(values: Floats) -> list[float]:
-    lowest = float(np.fmin.reduce(values))
+def extremes(values: Floats) -> Floats:
+    """The few values of part of a column that `find_sentinels` needs to judge the whole."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    counts[_FEWEST_OTHERS + 1 : -1] = 0
+    return distinct.repeat(np.minimum(counts, _FEWEST_OTHERS))
+
+
+def find_sentinels(values: Floats) -> list[float]:
+    lowest = float(np.fmin.reduce(values, initial=np.inf))
     if lowest not in _SENTINELS:
         return []
     others = values[values > lowest]
-    apart = len(others) > 5 and others.min() > lowest / 2
+    apart = len(others) >= _FEWEST_OTHERS and others.min() > lowest / 2
     return [lowest] if apart and (others.min() >= 0 or others.max() < -lowest) else []

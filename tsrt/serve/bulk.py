@@ -6,13 +6,15 @@ process would a file, and becomes one file of the result.
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +22,9 @@ import pyarrow.parquet as pq
 import tsrt
 from tsrt.data.options import ReadOptions
 from tsrt.data.reader import read_panel
-from tsrt.data.table import tidy
+from tsrt.data.table import Table, tidy
+from tsrt.data.tasks import Floats
+from tsrt.data.values import extremes, find_sentinels
 from tsrt.data.wording import listed
 from tsrt.errors import InputError, collecting_warnings, first_line, warn
 from tsrt.files import atomic_folder
@@ -54,6 +58,11 @@ class BulkForecast:
         if options.zero_gaps or options.duplicates in ("last", "renumber"):
             flag = "--zero-gaps" if options.zero_gaps else f"--duplicates {options.duplicates}"
             raise InputError(f"{flag} needs the whole table in order, so it does not work on Ray.")
+        if options.freq and options.duplicates:
+            raise InputError(
+                "--freq with --duplicates takes its bins, and which of them are partial, from the "
+                "times of all ids, so it does not work on Ray. Give one row an id and step."
+            )
 
     @property
     def columns(self) -> list[Any]:
@@ -82,6 +91,12 @@ def forecast_on_ray(
         resources = ray.cluster_resources()
         workers = max(1, int(resources.get("GPU", 0) if gpus else resources.get("CPU", 0) // cpus))
         rows, total = _read(job, source)
+        sentinels = {}
+        if job.options.missing is None:
+            found = rows.map_batches(
+                _extremes, fn_args=(job,), batch_format="pyarrow", batch_size=None
+            )
+            sentinels = _sentinels(found.iter_rows(), source)
         shards = max(workers, math.ceil(total / SHARD_ROWS))
         reports = (
             rows.map_batches(
@@ -93,7 +108,12 @@ def forecast_on_ray(
             .groupby(_SHARD, num_partitions=shards)
             .map_groups(
                 _Worker,
-                fn_constructor_args=(replace(job, model=portable(job.model)), source, draft),
+                fn_constructor_args=(
+                    replace(job, model=portable(job.model)),
+                    source,
+                    draft,
+                    sentinels,
+                ),
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers),
                 num_cpus=cpus,
@@ -143,6 +163,32 @@ def _read(job: BulkForecast, source: Path) -> tuple[Any, int]:
     return rows.select_columns(job.columns), total
 
 
+def _numbers(rows: pa.Table, name: str, options: ReadOptions) -> Floats:
+    numbers = Table(pd.DataFrame({name: rows[name].to_pandas()}), "", options).numbers(name)
+    return np.full(len(rows), np.nan) if numbers is None else numbers.values
+
+
+def _extremes(rows: pa.Table, job: BulkForecast) -> pa.Table:
+    names = [*(job.options.targets or ()), *(job.options.covariates or ())] if len(rows) else []
+    found = [
+        {"column": name, "value": value}
+        for name in map(str, names)
+        for value in extremes(_numbers(rows, name, job.options))
+    ]
+    return pa.Table.from_pylist(found, pa.schema({"column": pa.string(), "value": pa.float64()}))
+
+
+def _sentinels(found: Iterable[dict[str, Any]], source: Path) -> dict[str, float]:
+    """The number, such as -999, that means missing in each column. No shard could tell alone."""
+    columns = defaultdict(list)
+    for row in found:
+        columns[row["column"]].append(row["value"])
+    marks = {name: m for name, values in columns.items() for m in find_sentinels(np.array(values))}
+    for name, mark in marks.items():
+        warn(f"{source}: took '{mark:g}' in {name!r} to mean missing.")
+    return marks
+
+
 def _add_shard(rows: pa.Table, ids: Sequence[str], shards: int) -> pa.Table:
     keys = {name: _id_hashes(rows[name]) for name in ids}
     hashes = pd.util.hash_pandas_object(pd.DataFrame(keys), index=False)
@@ -179,13 +225,19 @@ def _collect(reports: Any, total: int, source: Path) -> int:
 class _Worker:
     """Forecasts shards. A refusal is returned, since Ray would bury it in tracebacks."""
 
-    def __init__(self, job: BulkForecast, source: Path, folder: Path) -> None:
-        self.job, self.source, self.folder = job, source, folder
+    def __init__(
+        self, job: BulkForecast, source: Path, folder: Path, sentinels: dict[str, float]
+    ) -> None:
+        self.job, self.source, self.folder, self.sentinels = job, source, folder, sentinels
         self.forecaster: Any = None
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         shard = rows[_SHARD][0].as_py()
         report: dict[str, Any] = {"read": len(rows), "written": 0, "step": "", "error": ""}
+        for name, mark in self.sentinels.items():
+            missing = _numbers(rows, name, self.job.options) == mark
+            column = rows[name].take(pa.array(np.arange(len(rows)), mask=missing))
+            rows = rows.set_column(rows.column_names.index(name), name, column)
         with TemporaryDirectory() as scratch, collecting_warnings() as warnings:
             file = Path(scratch, "shard.parquet")  # a file's cells are read unlike a frame's
             pq.write_table(rows.drop_columns(_SHARD).replace_schema_metadata(), file)
@@ -202,7 +254,8 @@ class _Worker:
         job = self.job
         if not self.folder.is_dir():
             raise InputError("A worker cannot see --out. Give a folder that all nodes share.")
-        panel = read_panel(file, job.options, None, job.horizon)
+        options = replace(job.options, missing=job.options.missing or ())  # no guess of its own
+        panel = read_panel(file, options, None, job.horizon)
         rows = panel.future_rows(job.horizon, value_columns(job.levels))
         if self.forecaster is None:
             self.forecaster = tsrt.Forecaster.from_pretrained(job.model, job.device, job.precision)
