@@ -1,13 +1,15 @@
 """Checkpoint folders, local or on the hub: config.json and model.safetensors, never pickle."""
 
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -159,3 +161,11 @@ def write_checkpoint(
         (draft / CONFIG).write_text(text + "\n", encoding="utf-8")
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
         save_file(tensors, draft / WEIGHTS, metadata={"format": "pt"})
+
+
+def checksum(arrays: Iterable[NDArray[Any]]) -> int:
+    """Of every shape and value, to tell whether a resumed run has the same data."""
+    digest = 0
+    for array in arrays:
+        digest = zlib.crc32(array.tobytes(), zlib.crc32(str(array.shape).encode(), digest))
+    return digest

@@ -18,9 +18,10 @@ from tsrt.classify.network import Network
 from tsrt.data.tasks import Floats
 from tsrt.data.wording import listed
 from tsrt.errors import InputError, warn
+from tsrt.models.checkpoints import checksum
 from tsrt.models.vision.checkpoint import Name, load_encoder
 from tsrt.models.vision.tuning import ablated, unfreeze
-from tsrt.study.fitting import NO_FOLDER, Run, Trained, checksum, fit, seeded
+from tsrt.study.fitting import NO_FOLDER, Run, Trained, fit, seeded
 from tsrt.study.perturbations import Perturb
 from tsrt.study.recipe import Recipe
 

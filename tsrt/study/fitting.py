@@ -3,16 +3,13 @@
 import os
 import shutil
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -60,10 +57,6 @@ class Run:
 
 
 NO_FOLDER = Run()
-
-
-def checksum(arrays: Iterable[np.ndarray]) -> int:
-    return reduce(lambda digest, array: zlib.crc32(array.tobytes(), digest), arrays, 0)
 
 
 @contextmanager

@@ -26,12 +26,13 @@ from tsrt.forecast.vision.model import (
 )
 from tsrt.forecast.vision.passes import default_lookback
 from tsrt.models import checkpoints
+from tsrt.models.checkpoints import checksum
 from tsrt.models.hardware import resolve_device, resolve_precision
 from tsrt.models.vision.checkpoint import Name, load_encoder, parse_config, stored_config
 from tsrt.models.vision.config import ABLATIONS
 from tsrt.models.vision.reconstruction import has_decoder
 from tsrt.models.vision.tuning import ablated, unfreeze
-from tsrt.study.fitting import NO_FOLDER, Run, Trained, checksum, fit, seeded
+from tsrt.study.fitting import NO_FOLDER, Run, Trained, fit, seeded
 from tsrt.study.perturbations import Perturb
 from tsrt.study.recipe import Recipe
 from tsrt.study.windows import Source, WindowExamples, Windows, sources_of

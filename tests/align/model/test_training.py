@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import tsrt
 from tests.align.tiny import PAIR, save_bases
 from tests.llm.tiny import tiny_model, tiny_tokenizer
-from tsrt.align.language import Question
+from tsrt.align.language import Question, Windows
 from tsrt.align.metrics import as_channels, select_metrics
 from tsrt.align.training import run
 from tsrt.align.training.reading import columns, measure
@@ -91,6 +91,18 @@ def test_a_resumed_run_ends_as_an_unbroken_one(recipe, monkeypatch):
             train(recipe)
     train(recipe, resume=True)
     assert not changed(weights("whole"), weights("model"))
+
+
+def test_a_resume_notices_any_change_in_the_files(recipe):
+    def identity(values, names="ab"):
+        windows = Windows([[as_channels(values, list(names))]])
+        return run._load(recipe, windows, "cpu", "float32")[1].identity
+
+    values = np.random.default_rng(0).normal(size=(2, 4000))
+    edited = values.copy()
+    edited[0, 1] += 1
+    assert identity(values) == identity(values.copy())
+    assert identity(values) not in (identity(edited), identity(values, "ba"))
 
 
 def test_lora_with_chronos_2(recipe, tiny_chronos):

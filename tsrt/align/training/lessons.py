@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tsrt.align.encoding import Encoding, encode, project
@@ -19,6 +18,7 @@ from tsrt.align.training.recipe import LanguageConfig, Recipe
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
 from tsrt.llm import Chat, Constraint, LocalLLM
+from tsrt.models.checkpoints import checksum
 from tsrt.training.checkpoints import fingerprint
 from tsrt.training.language import LanguageObjective
 from tsrt.training.objective import Draw, derive_seed
@@ -72,7 +72,9 @@ class Teacher:
             "[data]": dataclasses.asdict(recipe.data),
             "order of tasks": recipe.schedule,
             "encoder's checksum": self.checksum,
-            "files' checksum": fingerprint(torch.tensor(s.values) for f in files for s in f),
+            "files' checksum": [
+                checksum(x for s in file for x in (s.values, np.array(s.names))) for file in files
+            ],
         }
 
     def encoder(self, replica: Replica) -> Encoder:
