@@ -1,4 +1,5 @@
 import io
+import sys
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,18 @@ def test_the_command_studies_classifiers(tiny, files, run_tsrt, tmp_path):
     assert (results["accuracy"] >= 0.9).all()
     assert (results["ex-half"] <= 0.5).all()  # a ramp's halves, swapped, slope the other way
     assert (tmp_path / "s/results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_closed_pipe_loses_no_results(tiny, files, run_tsrt, tmp_path, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr("tsrt.cli.tables._show", closed)
+    study = ["eval", "vision", "train.ts", "--test=test.ts", "--epochs=1", "--out=s"]
+    with pytest.raises(BrokenPipeError):
+        run_tsrt(*study, "--model", tiny("vit"))
+    assert {"results.csv", "results.png"} <= {path.name for path in (tmp_path / "s").iterdir()}
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def command(
         | given(seed=seed, device=device, precision=precision)
     )
     results = run_study(task, grid, out, recipe)
-    write_table(results)
     write_table(results, out / "results.csv")
     plot_study(results, task.metric, out / "results.png")
     note(f"Saved the plots to {out / 'results.png'}.")
+    write_table(results)  # last, since a closed pipe ends the command
