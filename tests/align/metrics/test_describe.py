@@ -157,6 +157,8 @@ def test_every_container_gives_the_same():
         ([[1, 2], [3, 4]], {"names": ["a", "a"]}, "named 'a'"),
         ([[1, 2], [3, 4]], {"names": ["a"]}, "each of the 2"),
         ([1, 2], {"metrics": "maen"}, "Did you mean 'mean'"),
+        ([1, 2], {"metrics": "average"}, "Did you mean 'mean'"),
+        ([1, 2], {"metrics": "Standard_Deviation"}, "Did you mean 'std'"),
         ([1, 2], {"metrics": "lead"}, "two or more channels"),
     ],
 )

@@ -38,8 +38,9 @@ def select_metrics(names: str | Iterable[str]) -> tuple[str, ...]:
     chosen: set[str] = set()
     for name in ",".join(map(str, [names] if isinstance(names, str) else names)).split(","):
         if (name := name.strip()) not in METRICS and name not in _SETS:
-            close = get_close_matches(name, METRICS, n=1)
-            hint = f"Did you mean {close[0]!r}? " if close else ""
+            keys = {term: key for key, m in METRICS.items() for term in (*m.terms, key)}
+            close = get_close_matches(name.lower(), keys, n=1)
+            hint = f"Did you mean {keys[close[0]]!r}? " if close else ""
             raise InputError(f"No metric is named {name!r}. {hint}tsrt describe --list names them.")
         chosen.update(_SETS.get(name, [name]))
     return tuple(key for key in METRICS if key in chosen)
