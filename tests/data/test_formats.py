@@ -259,7 +259,7 @@ def records(folder, **lists):
 def test_a_list_that_is_known_ahead_does_not_replace_the_target(tmp_path, times):
     sold, price = SALES[:30].tolist(), wave(37).tolist()
     path = records(tmp_path, target=sold, price=price, static=[1, 2, 3, 4, 5], **times)
-    for options in {}, {"targets": ["target"]}, {"covariates": ["price"]}:
+    for options in {}, {"covariates": None}, {"targets": ["target"]}, {"covariates": ["price"]}:
         panel = read(path, **options)
         assert [series.values.tolist() for series in panel.series] == [[sold]] * 2
         assert next_times(panel) == ["2024-01-31" if times else "30"]

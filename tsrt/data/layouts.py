@@ -107,7 +107,8 @@ def _series_lists(table: Table, lengths: dict[Hashable, pd.Series]) -> list[Hash
             f"{table.option('targets')}. A covariate may be longer than the target, not shorter.",
             row,
         )
-    unasked = [] if options.covariates is None else [n for n in numeric if n not in others]
+    all_asked = options.targets and options.covariates is None
+    unasked = [] if all_asked else [name for name in numeric if name not in others]
     return [name for name in longer if name in alike or name not in unasked]
 
 
@@ -216,7 +217,7 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
 def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:
     table, ids = _row_ids(table, [name for name in table.columns if name not in steps])
     times = list(steps.values())
-    time = "date" if isinstance(times[0], str) else "year" if min(times) in YEARS else "step"  # type: ignore[type-var]
+    time = "date" if isinstance(times[0], str) else "year" if min(times) in YEARS else "step"  # type: ignore[type-var, operator]
     time += "_" * (time in ids)
     stacked = _stack(table, ids, list(steps))
     stacked[time] = pd.Index(times).take(np.tile(np.arange(len(times)), len(table)))
