@@ -14,6 +14,7 @@ from tsrt.errors import InputError, warn
 Floats = NDArray[np.float64]
 MAX_HORIZON = 100_000
 _KEYS = ("target", "past_covariates", "future_covariates")
+_FEW_VARIATES = 8  # more of one step each are taken for a series on the wrong axis
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,8 @@ def make_tasks(series: Any, horizon: int) -> tuple[list[Task], bool]:
                 f"{name} has {tasks[-1].targets} targets and series 0 has {tasks[0].targets}. "
                 "Forecast them in separate calls."
             )
+    if tasks[0].targets > _FEW_VARIATES:
+        refuse_column(tasks[0].targets, max(task.history.shape[1] for task in tasks), "series[0]")
     return tasks, has_variates
 
 
