@@ -96,6 +96,19 @@ def test_embeddings(client, models, together):
         np.testing.assert_allclose(answer["embeddings"], expected, atol=1e-4)
 
 
+def test_embeddings_by_channel(client, models):
+    series = UNIVARIATE[0] + TWO_CHANNELS[0]
+    answer = client.post("/v1/embed", json={"series": series, "pooling": "channel"}).json()
+    expected = models.encoder.embed(series, "channel")
+    np.testing.assert_allclose(answer["embeddings"], expected, atol=1e-4)
+
+
+def test_a_misnamed_field_is_told_the_right_ones(client):
+    error = client.post("/v1/forecast", json={"series": [[1, 2]], "horizon": 2}).json()["error"]
+    assert error["field"] == "horizon"
+    assert "Choose from series, prediction_length, quantile_levels" in error["message"]
+
+
 def test_classes(models, together):
     model, bodies = models.classifier, bodies_of(TWO_CHANNELS)
     with serving(Models(classifier=model), batch_patches=10_000) as client:

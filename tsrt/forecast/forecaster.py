@@ -129,7 +129,7 @@ class Forecaster:
         """
         horizon = whole_number("prediction_length", prediction_length, most=MAX_HORIZON)
         levels = check_levels(quantile_levels, *self.backbone.level_range)
-        context = self._context_length(tasks, context_length)
+        context = self.steps_read(tasks, context_length)
         floors = _floors(tasks, context, horizon)
         if len(floors) * horizon * len(levels) > MAX_RESULT_VALUES:
             raise InputError(
@@ -144,7 +144,8 @@ class Forecaster:
             result = forecast_with_regression(self.backbone, tasks, request)
         return result if allow_negative else np.maximum(result, floors[:, None, None], out=result)
 
-    def _context_length(self, tasks: Sequence[Task], asked: int | None) -> int:
+    def steps_read(self, tasks: Sequence[Task], asked: int | None) -> int:
+        """The context length for these tasks, having said if that cuts any unasked."""
         if not tasks:
             raise InputError("There is no series to forecast.")
         if asked is not None and whole_number("context_length", asked) <= self.context_length:

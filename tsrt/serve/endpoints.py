@@ -15,7 +15,7 @@ from tsrt.context.cases import MAX_HORIZON as TEXT_HORIZON
 from tsrt.context.cases import Context
 from tsrt.data.tasks import Floats, Task, make_tasks
 from tsrt.embed.cases import make_cases
-from tsrt.errors import InputError, collecting_warnings, warn
+from tsrt.errors import InputError, collecting_warnings
 from tsrt.forecast.quantiles import check_levels
 from tsrt.forecast.vision.backbone import VisionBackbone
 from tsrt.serve import schemas, work
@@ -122,7 +122,7 @@ class Forecast(Endpoint):
             raise Refusal(str(error), "quantile_levels") from None
         self._check_shapes([_shape(series) for series in request.series], horizon)
         tasks, has_variates = make_tasks([_for_python(s) for s in request.series], horizon)
-        length = self._context_length(tasks, request.context_length)
+        length = self.model.steps_read(tasks, request.context_length)
         costs = [work.of_forecast(self.model, task, horizon, levels, length) for task in tasks]
         self._check_work(costs, len(tasks) * tasks[0].targets * horizon * len(levels))
         options = Options(horizon, levels, length, request.allow_negative)
@@ -161,16 +161,6 @@ class Forecast(Endpoint):
         with_text = {"series": [target], "prediction_length": 1, "context": "As before."}
         return [plain] if self.reader is None else [plain, with_text]
 
-    def _context_length(self, tasks: list[Task], asked: int | None) -> int:
-        limit = self.model.context_length
-        if asked is not None and asked <= limit:
-            return asked
-        if asked is None and (tuned := self.model.default_context_length) < limit:
-            return tuned
-        if cut := sum(task.history.shape[1] > limit for task in tasks):
-            warn(f"Cut {cut:,} series to the last {limit:,} steps, the model's limit.")
-        return limit
-
     def _run(self, tasks: list[Task], options: Options) -> list[Floats]:
         return _by_task(self.model.predict_tasks(tasks, **options._asdict(), progress=False), tasks)
 
@@ -188,19 +178,25 @@ class Forecast(Endpoint):
 class Embed(Endpoint):
     """Embed series."""
 
-    name, request, answer = "embed", schemas.CasesRequest, schemas.EmbedAnswer
+    name, request, answer = "embed", schemas.EmbedRequest, schemas.EmbedAnswer
     model: "Encoder"
 
-    def plan(self, request: schemas.CasesRequest) -> Plan:
+    def plan(self, request: schemas.EmbedRequest) -> Plan:
         self._check_shapes([_shape(case) for case in request.series])
         cases = make_cases(request.series, [f"series {i}" for i in range(len(request.series))])
         costs = [work.patches(len(case), case.shape[1], self.model.patch_length) for case in cases]
-        self._check_work(costs, len(cases) * self.model.width)
-        return Plan(NUMBERS, Call(self._run), cases, costs, lambda r: {"embeddings": _finite(r)})
+        channels = max(map(len, cases)) if request.pooling == "channel" else None
+        self._check_work(costs, len(cases) * (channels or 1) * self.model.width)
+        call = Call(self._run, channels)
+        return Plan(NUMBERS, call, cases, costs, lambda r: {"embeddings": _finite(r)})
 
-    def _run(self, cases: list[Floats], _: None) -> Any:
+    def _run(self, cases: list[Floats], channels: int | None) -> Any:
         with collecting_warnings():  # each request was told of its own, by `make_cases`
-            return self.model.embed(cases, progress=False)
+            found = self.model.embed(cases, "channel" if channels else "mean", progress=False)
+        # The case with the most channels may be in another batch.
+        return (
+            np.pad(found, [(0, 0), (0, channels - found.shape[1]), (0, 0)]) if channels else found
+        )
 
 
 class Classify(Endpoint):

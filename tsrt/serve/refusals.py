@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from starlette.responses import Response
 
 from tsrt.errors import InputError
+from tsrt.serve import schemas
 
 _LONGEST = 500  # a message may quote the request
 
@@ -40,7 +41,12 @@ def check_limit(field: str | None, count: int, what: str, most: int, mend: str) 
 
 
 def from_validation(error: ValidationError) -> Refusal:
-    first = error.errors(include_url=False, include_input=False)[0]
+    faults = error.errors(include_url=False, include_input=False)
+    for fault in faults:  # a misnamed field explains a missing one
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            name, known = str(fault["loc"][0]), getattr(schemas, error.title).model_fields
+            return Refusal(f"There is no field {name!r}. Choose from {', '.join(known)}.", name)
+    first = faults[0]
     steps = [step for step in first["loc"] if not str(step).startswith("<")]  # a union's tags
     field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
     if not field:

@@ -74,6 +74,10 @@ class CasesRequest(Body):
     )
 
 
+class EmbedRequest(CasesRequest):
+    pooling: Literal["mean", "channel"] = Field("mean", description="channel keeps them apart.")
+
+
 class CaptionRequest(CasesRequest):
     names: Annotated[list[str], _Filled] | None = Field(
         None, description="The channels' names, for every series.", examples=[None]
@@ -102,7 +106,9 @@ class ForecastAnswer(Answer):
 
 
 class EmbedAnswer(Answer):
-    embeddings: list[list[float]]
+    embeddings: list[list[float]] | list[list[list[float]]] = Field(
+        description="[series][width], or [series][channel][width]."
+    )
 
 
 class ClassifyAnswer(Answer):
