@@ -124,3 +124,17 @@ def test_a_mistyped_folder_gets_no_advice_about_the_hub(run_tsrt, tmp_path, name
     (file := tmp_path / "y.csv").write_text("y\n1\n2\n3\n")
     code, _, err = run_tsrt("forecast", file, "--horizon", 1, "--model", tmp_path / name)
     assert (code, advice in err, "Hugging Face" in err) == (2, True, False)
+
+
+def test_a_killed_command_leaves_no_draft(tmp_path):
+    script = (
+        "import signal, sys, tsrt.cli\n"
+        "from tsrt.files import atomic_folder\n"
+        "def killed(_):\n"
+        "    with atomic_folder(sys.argv[1]):\n"
+        "        signal.raise_signal(signal.SIGTERM)\n"
+        "tsrt.cli._application = lambda _: lambda arguments, prog_name: killed(arguments)\n"
+        "tsrt.cli.main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "out"]).returncode == 143
+    assert not list(tmp_path.iterdir())

@@ -108,6 +108,8 @@ def test_a_forecast_on_model_written_notes_says_so(forecast, tmp_path):
         (["--notes", "absent.csv"], "Cannot read absent.csv"),
         (["--notes", "n.csv", "--out", "n.csv"], "would overwrite the input"),
         (["--context", STRIKE, "--horizon", 513], "at most 512"),
+        (["--context", 512], "--context-length 512"),
+        (["--context", __file__], "give --notes"),
     ],
 )
 def test_bad_options_are_refused(forecast, options, message):

@@ -7,6 +7,7 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
         # Collecting among the objects that imports make took a fifth of a short command.
         gc.set_threshold(100_000)
         atexit.register(_skip_last_collection)
+        # As an exception, a kill lets a half-written output be removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         if not sys.stderr.isatty():  # transformers would draw its bars into a log
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger, handler = logging.getLogger("tsrt"), _Notes()

@@ -1,5 +1,6 @@
 """tsrt forecast: a file in, a table of quantiles out."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -83,6 +84,10 @@ def command(
     levels = read_levels(quantiles) if quantiles else [0.1, 0.5, 0.9]
     has_text = context is not None or bool(notes)
     reading = given(llm=llm, trust=trust, text_tokens=text_tokens)
+    if context and context.isdecimal():
+        raise InputError(f"--context takes text. For a history, give --context-length {context}.")
+    if context and os.path.isfile(context):  # noqa: PTH113 (Path raises on a long text)
+        raise InputError("--context takes text, not a file's name. For dated notes, give --notes.")
     if reading and not has_text:
         flag = next(iter(reading)).replace("_", "-")
         raise InputError(f"--{flag} is for reading text. Add --context or --notes.")
@@ -159,9 +164,7 @@ def _with_text(
     if ignored := np.count_nonzero(result.trust == 0):
         which = f" for {ignored:,} of {len(result.trust):,} targets" * (len(result.trust) > 1)
         steps = forecaster.reader.prompter.style.note_steps
-        mend = ", and --trust full follows all that is read" * (forecaster.trust == "auto")
-        note(
-            f"The text got no trust{which}, which leaves the numbers-only forecast. Notes from the "
-            f"last {steps} steps are read{mend}."
-        )
+        window = f" Notes from the last {steps} steps are read." * any(c.notes for c in contexts)
+        mend = " --trust full follows all that is read." * (forecaster.trust == "auto")
+        note(f"The text got no trust{which}, which leaves the numbers-only forecast.{window}{mend}")
     return result

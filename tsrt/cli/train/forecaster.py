@@ -85,4 +85,7 @@ def command(
     note(f"Saved the {'tuned' if tuning.improved else 'base'} weights. Use them with {use}.")
     if tuning.holdout_start is not None:
         same = f'--start "{tuning.holdout_start}" --context-length {tuning.context_length}'
-        note(f"To compare models on the held-out steps, backtest each with {same}.")
+        same += "".join(f" --known {shlex.quote(name)}" for name in known or ())
+        note(
+            f"To compare models on the held-out steps, backtest each on these columns with {same}."
+        )
