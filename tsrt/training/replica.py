@@ -26,6 +26,7 @@ from tsrt.errors import InputError
 from tsrt.models.hardware import FLOATS, resolve_device, resolve_precision
 from tsrt.training.adapters import Adapters, plain_name
 from tsrt.training.config import TrainingConfig
+from tsrt.training.frozen import pack_frozen
 from tsrt.training.metrics import Metrics
 from tsrt.training.objective import Objective, Work
 
@@ -75,6 +76,8 @@ class Replica:
         self.adapters = config.lora and Adapters(self.model, config.lora, blocks)
         for parameter in self.trainable().values():
             parameter.data = parameter.data.float()
+        if resolve_precision(config.precision, self.device) == "int16" and not self.sharded:
+            pack_frozen(self.model, torch.int16)
         self._root = self._distribute(_Root(self.model, objective.loss), blocks)
 
     def _distribute(self, root: nn.Module, names: Sequence[str]) -> Any:
