@@ -56,3 +56,24 @@ def test_torch_is_not_imported(file):
     script = "import sys; sys.modules['torch'] = None; import tsrt.cli; tsrt.cli.main()"
     done = subprocess.run([sys.executable, "-c", script, "describe", file], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "sizes"),
+    [
+        ("step,x\n0,\n1,2\n2,5\n3,\n4,\n", [5, 3]),
+        ("a,old\n1,4\n2,3\n" + "".join(f"{i % 7},\n" for i in range(38)), [40, 0, 40, 38]),
+        ("name,2020,2021,2022,2023\na,1,2,4,3\nb,2,1,,\n", [4, 0, 2, 0]),
+    ],
+)
+def test_blank_rows_and_ended_columns_count(run_tsrt, file, content, sizes):
+    file.write_text(content)
+    _, out, err = run_tsrt("describe", file, "--metrics", "length,missing")
+    assert pd.read_csv(io.StringIO(out))["value"].tolist() == sizes
+    assert not any(word in err for word in ("history ends", "other targets"))
+
+
+def test_one_row_is_no_plural(run_tsrt, file, tmp_path):
+    file.write_text("x\n1\n2\n")
+    err = run_tsrt("describe", file, "--metrics", "mean", "--out", tmp_path / "out.csv")[2]
+    assert "Wrote 1 row to" in err

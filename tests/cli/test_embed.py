@@ -148,3 +148,10 @@ def test_refusals(run, sales, options, message):
     code, out, err = run(sales, *options)
     assert (code, out) == (2, "")
     assert message in " ".join(err.split())
+
+
+def test_a_target_that_ended_is_a_channel(embed, encoder, tmp_path):
+    values = walks(1, 2, 40).round(3)
+    values[0, 1, 10:] = np.nan
+    pd.DataFrame(values[0].T, columns=["a", "old"]).to_csv(tmp_path / "a.csv", index=False)
+    close(embed(tmp_path / "a.csv")[1], encoder.embed(values))

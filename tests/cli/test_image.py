@@ -110,3 +110,11 @@ def test_bad_requests_write_nothing(run_tsrt, table, tmp_path, arguments, name, 
     assert code == 2
     assert message in error
     assert not (tmp_path / name).exists()
+
+
+def test_a_target_that_ended_is_drawn_where_it_has_values(run_tsrt, tmp_path):
+    path, out = tmp_path / "ended.csv", tmp_path / "images.npy"
+    pd.DataFrame({"a": pd.Series(VALUES[0]), "old": pd.Series(VALUES[1, :99])}).to_csv(path)
+    for options, count in ([], 2), (["--last", 50], 1):
+        error = run_tsrt("image", path, "--method=line", "--size=8", "--out", out, *options)[2]
+        assert f"an array of {count} x 8 x 8" in error

@@ -231,3 +231,61 @@ def test_the_callers_frame_is_left_alone():
     with pytest.warns(InputWarning, match="1 infinite value"):
         assert np.isnan(read_panel(frame).series[0].values[0, 3])
     pd.testing.assert_frame_equal(frame, before)
+
+
+def planned(blank, **known):
+    return dated(DAYS, sold=np.where(np.arange(60) < 60 - blank, wave(60), np.nan), **known)
+
+
+@pytest.mark.parametrize("blank", [1, 7, 30])
+@pytest.mark.parametrize("plan", [np.arange(60) % 5 // 4, np.arange(60) // 8 + 0.99])
+def test_planned_rows_are_refused_with_the_roles_spelled_out(tmp_path, blank, plan):
+    frame = planned(blank, promo=plan)
+    with pytest.raises(InputError, match=r"target=\['sold'\], covariates=\['promo'\]"):
+        read(frame)
+    shops = pd.concat([frame.assign(shop="a"), frame.assign(shop="b")])
+    path = saved(tmp_path, shops.to_csv(index=False))
+    with pytest.raises(InputError, match="--target sold --covariate promo"):
+        read(path, horizon=12)
+    assert len(read(path, targets=["sold"], covariates=["promo"]).series[0]) == 60 - blank
+    assert len(read(path, targets=["sold", "promo"]).series[0]) == 60
+
+
+def test_blank_rows_that_are_just_the_horizon_may_be_a_plan():
+    with pytest.raises(InputError, match="If they are a plan"):
+        read(planned(7, heat=wave(60)), horizon=7)
+
+
+def test_a_late_sensor_is_no_plan():
+    flag, rain = np.arange(60) % 2, np.where(np.arange(60) % 9, 0, wave(60))
+    for others in {"heat": wave(60)}, {"rain": rain}, {"heat": wave(60), "open": flag}:
+        for blank, horizon in (1, 1), (5, 12):
+            assert read(planned(blank, **others), horizon=horizon).targets == ("sold", *others)
+        assert read(planned(30, **others), horizon=12).targets == tuple(others)
+    shops = [planned(shop == "a", promo=flag).assign(shop=shop) for shop in "abc"]
+    assert read(pd.concat(shops), horizon=12).targets == ("sold", "promo")
+
+
+def test_labelled_rows_under_steps_are_series():
+    rows = pd.DataFrame(np.sin(np.arange(30) / 5 + 2 * np.arange(20)[:, None]))
+    label = np.arange(20) % 2
+    for frame in rows, rows.add_prefix("t"):
+        assert [len(one) for one in read(frame.assign(label=label)).series] == [30] * 20
+    for frame in rows.add_prefix("t"), rows.add_prefix("x").assign(label=label):
+        with pytest.raises(InputError, match="series_in='rows' if each row"):
+            read(frame)
+        assert len(read(frame.assign(date=DAYS[:20])).series) == 1
+    sensors = rows.T.add_prefix("sensor").assign(label=np.arange(30) // 25)
+    assert [len(one) for one in read(sensors).series] == [30]
+
+
+def test_a_classification_file_is_no_table(tmp_path):
+    line = "1\t" + "\t".join(map(str, wave(12))) + "\n"
+    ts = saved(tmp_path, "#About\n@classLabel true a\n@data\n" + "1,2,3:a\n" * 9, "cases.txt")
+    ucr = saved(tmp_path, line * 9, "Toy_TRAIN.tsv")
+    for path in ts, ucr:
+        with pytest.raises(InputError, match="is a classification file"):
+            read(path)
+    assert len(read(ucr, series_in="columns").series[0]) == 9
+    table = saved(tmp_path, dated(DAYS).to_csv(sep="\t", index=False), "Sales_TRAIN.tsv")
+    assert read(table).targets == ("y",)

@@ -1,6 +1,5 @@
 """Reading a table or a classification file, for the commands that take either."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tsrt.cli.terminal import note
+from tsrt.data.names import CASES_FILE
 from tsrt.data.options import Names, ReadOptions
 from tsrt.errors import InputError
 
 if TYPE_CHECKING:
     from tsrt.data.cases import Cases
+    from tsrt.data.grid import Keep
     from tsrt.embed.tables import Corpus
-
-_CASES_FILE = re.compile(r"((?i:\.ts)|_(TRAIN|TEST)\.(tsv|txt))(\.gz)?$")
 
 AsCases = Annotated[
     bool | None,
@@ -28,7 +27,7 @@ AsCases = Annotated[
 
 
 def holds_cases(file: Path, as_cases: bool | None) -> bool:
-    return bool(_CASES_FILE.search(file.name)) if as_cases is None else as_cases
+    return bool(CASES_FILE.search(file.name)) if as_cases is None else as_cases
 
 
 def read_case_file(file: Path, options: ReadOptions, *, has_targets: bool = False) -> "Cases":
@@ -44,12 +43,14 @@ def read_case_file(file: Path, options: ReadOptions, *, has_targets: bool = Fals
     return read_cases(file, options.encoding)
 
 
-def read_corpus(file: Path, options: ReadOptions, as_cases: bool | None) -> "Corpus":
+def read_corpus(
+    file: Path, options: ReadOptions, as_cases: bool | None, keep: "Keep" = "values"
+) -> "Corpus":
     from tsrt.data.reader import read_panel
     from tsrt.embed.tables import Corpus
 
     if not holds_cases(file, as_cases):
-        return Corpus.from_panel(read_panel(file, options))
+        return Corpus.from_panel(read_panel(file, options, keep=keep))
     cases = read_case_file(file, options, has_targets=True)
     note(f"{cases.source}: a classification file; cases: {len(cases.series):,}.")
     return Corpus.from_cases(cases, _channels(options.targets, len(cases.series[0]), file))

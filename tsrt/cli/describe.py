@@ -46,7 +46,7 @@ def command(
         return
     if file is None:
         raise InputError("Give a FILE to describe, or --list for the metrics' definitions.")
-    corpus = read_corpus(file, options, cases)
+    corpus = read_corpus(file, options, cases, keep="rows")
     table = describe_corpus(corpus, keys)
     if out is None and sys.stdout.isatty() and len(corpus.stretches) == 1:
         _show(table.iloc[:, corpus.keys.shape[1] :])

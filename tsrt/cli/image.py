@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -153,7 +154,7 @@ def _subjects(
     file: Path, options: ReadOptions, as_cases: bool, key: str | None, last: int | None
 ) -> list[Subject]:
     corpus = read_corpus(file, options, as_cases)
-    subjects = []
+    subjects, ended = [], set[str]()
     for index, (ids, stretch) in enumerate(
         zip(corpus.keys.to_numpy(object), corpus.stretches, strict=True)
     ):
@@ -162,7 +163,12 @@ def _subjects(
         if as_cases:
             own, label = str(index), f"case {index}" + "".join(f" ({name})" for name in ids[1:])
             variates = [f"channel {name}" * (list(variates) != [0]) for name in variates]
+        elif options.targets is None and 0 < sum(seen := (values == values).any(1)) < len(seen):
+            ended.update(map(repr, compress(variates, ~seen)))
+            variates, values = list(compress(variates, seen)), values[seen]
         subjects.append(Subject(own, label, variates, values))
+    if ended:
+        note(f"Left out where the last {last:,} steps have no value: {', '.join(sorted(ended))}.")
     chosen = [subject for subject in subjects if key in (None, subject.key)]
     if not chosen:
         some = ", ".join(repr(subject.key) for subject in subjects[:5])
@@ -197,7 +203,7 @@ def _write_picture(image: Any, out: Path) -> None:
 
     with atomic_file(out) as draft:
         Image.fromarray((255 * image).round().byte().numpy()).save(draft, "PNG")
-    note(f"Wrote a {image.shape[0]:,} x {image.shape[1]:,} image to {out}.")
+    note(f"Wrote an image of {image.shape[0]:,} x {image.shape[1]:,} to {out}.")
 
 
 def _write_methods(
@@ -225,6 +231,7 @@ def _write_sheet(heading: str, panels: Sequence[tuple[str, str, Any]], out: Path
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
+    from tsrt.data.wording import counted
     from tsrt.plots import literal_text, plain_label, save_figure
 
     columns = min(len(panels), 4 if len(panels) <= 16 else 6)
@@ -243,7 +250,7 @@ def _write_sheet(heading: str, panels: Sequence[tuple[str, str, Any]], out: Path
                 image,
             )
         save_figure(figure, out)
-    note(f"Wrote a sheet of {len(panels)} images to {out}.")
+    note(f"Wrote a sheet of {counted(len(panels), 'image')} to {out}.")
 
 
 def _show(axes: "Axes", title: str, method: str, image: Any) -> None:

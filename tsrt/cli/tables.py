@@ -143,12 +143,13 @@ def write_table(frame: "pd.DataFrame", out: Path | None = None, *, whole: bool =
 
     A terminal gets only the ends of a long table, unless it is wanted `whole`.
     """
+    from tsrt.data.wording import counted
     from tsrt.data.writing import write_csv, write_frame
 
     if out is not None:
         with atomic_file(out) as draft:
             write_frame(frame, draft)
-        note(f"Wrote {len(frame):,} rows to {out}.")
+        note(f"Wrote {counted(len(frame), 'row')} to {out}.")
     elif sys.stdout.isatty():
         _show(frame, whole)
     else:
@@ -163,7 +164,7 @@ def write_array(array: Any, out: Path, contents: str = "") -> None:
     with atomic_file(out) as draft, draft.open("wb") as stream:
         np.save(stream, array)
     shape = " x ".join(f"{size:,}" for size in array.shape)
-    note(f"Wrote a {shape} array to {out}{f': {contents}' if contents else '.'}")
+    note(f"Wrote an array of {shape} to {out}{f': {contents}' if contents else '.'}")
 
 
 def _same_file(one: Path, other: Path) -> bool:

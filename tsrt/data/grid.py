@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from tsrt.data.calendars import Ints
 from tsrt.data.cells import plain
 from tsrt.data.future import add_future
 from tsrt.data.panel import Panel, Series
+from tsrt.data.planned import refuse_planned_rows
 from tsrt.data.roles import Roles
 from tsrt.data.steps import Steps, place_rows
 from tsrt.data.table import Codes, Table
@@ -20,9 +21,13 @@ from tsrt.data.wording import counted, listed
 
 MAX_VALUES = 1_000_000_000
 _MOST_STEPS_A_ROW = 100
+# What to forecast from; or every value, with targets that ended; or the blank rows around them too.
+Keep = Literal["history", "values", "rows"]
 
 
-def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
+def lay_out(
+    roles: Roles, future: Table | None, horizon: int | None, keep: Keep = "history"
+) -> Panel:
     placed, table = place_rows(roles), roles.table
     offsets, grid = _spread_out(placed, roles)
     columns = [grid.pop(name) for name in roles.targets]
@@ -33,9 +38,15 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
 
     lengths = np.diff(offsets)
     begins, ends = _observed_spans(values, offsets)
-    used = _usable_targets(roles, names, begins, ends)
+    used = _filled_targets(roles, names, ends)
+    if keep == "history" and table.options.targets is None:
+        refuse_planned_rows(roles, values, ends, horizon)
+        used &= ~_ended_targets(roles, names, begins, ends)
     end = np.where(used, ends, 0).max(axis=0)
     begin = np.zeros_like(end) if grid else np.where(used, begins, lengths).min(axis=0)
+    closed = end == lengths
+    if keep == "rows":
+        begin, end = np.zeros_like(end), lengths
     anchors = placed.calendar.shift(placed.anchors, np.where(end > 0, end - lengths, 0))
     known = [np.maximum(_observed_spans(c[None], offsets)[1][0], end) for c in grid.values()]
     starts, stops, *reaches = (np.stack([begin, end, *known]) + offsets[:-1]).tolist()
@@ -55,7 +66,7 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
             Series(keys[i], names[i], own, history, covariates, placed.calendar, int(anchors[i]))
         )
     if table.options.zero_gaps:
-        all_series = _zeros_to_the_end(all_series, (end == lengths)[kept], table)
+        all_series = _zeros_to_the_end(all_series, closed[kept], table)
     if future is not None:
         all_series = add_future(all_series, roles, future, horizon)
     panel = Panel(
@@ -69,7 +80,7 @@ def lay_out(roles: Roles, future: Table | None, horizon: int | None) -> Panel:
     )
     _describe(panel, roles)
     _note_lookalikes(keys, table)
-    if (end < lengths)[kept].any():
+    if keep == "history" and not closed[kept].all():
         table.tell("the last rows have no target, so the history ends at the last observed value.")
     if horizon is not None:
         _check_known_ahead(panel, horizon, table)
@@ -180,35 +191,41 @@ def _observed_spans(values: NDArray[Any], offsets: Codes) -> tuple[Ints, Ints]:
     return begins, ends
 
 
-def _usable_targets(roles: Roles, names: list[str], begins: Ints, ends: Ints) -> NDArray[np.bool_]:
-    """[targets, series]. Inferred targets that are empty or ended long ago are skipped."""
-    table, targets = roles.table, list(roles.targets)
-
-    def which(marked: NDArray[np.bool_]) -> str:
-        if not roles.ids:
-            return listed(t for t, rows in zip(targets, marked, strict=True) if rows.any())
-        return listed(np.argwhere(marked), 3, lambda at: f"{targets[at[0]]!r} of {names[at[1]]}")
-
-    empty, latest = ends == 0, ends.max(axis=0)
+def _filled_targets(roles: Roles, names: list[str], ends: Ints) -> NDArray[np.bool_]:
+    """[targets, series]. An empty target is skipped if inferred, and refused if named."""
+    table, empty = roles.table, ends == 0
     named = table.options.targets is not None
     # A new id may have rows only in a partial bin, which is left out.
     binned = table.options.freq is not None and table.options.duplicates == "sum"
     if empty.all() or (named and empty.any() and not binned):
-        raise table.error(f"every value is missing in {which(empty)}. Fill it in or leave it out.")
+        raise table.error(
+            f"every value is missing in {_which(roles, names, empty)}. Fill it in or leave it out."
+        )
     if empty.any():
-        table.warn(f"skipped {which(empty)}: no values.")
-    if named:
-        return ~empty
+        table.warn(f"skipped {_which(roles, names, empty)}: no values.")
+    return ~empty
+
+
+def _ended_targets(roles: Roles, names: list[str], begins: Ints, ends: Ints) -> NDArray[np.bool_]:
+    """[targets, series]: those that ended too long before the others to be forecast with them."""
+    table, empty, latest = roles.table, ends == 0, ends.max(axis=0)
     span = latest - np.where(empty, latest, begins).min(axis=0)
-    stale = ~empty & (latest - ends > np.clip(span // 5, 12, 200))
+    stale: NDArray[np.bool_] = ~empty & (latest - ends > np.clip(span // 5, 12, 200))
     if stale.any():
-        table.warn(f"skipped {which(stale)}: ended long before the other targets.")
+        table.warn(f"skipped {_which(roles, names, stale)}: ended long before the other targets.")
     if (early := ~empty & ~stale & (ends < latest)).any():
         table.tell(
-            f"{which(early)} ended before the other targets. Name it with "
+            f"{_which(roles, names, early)} ended before the other targets. Name it with "
             f"{table.option('targets')} to start from its own last value."
         )
-    return ~empty & ~stale
+    return stale
+
+
+def _which(roles: Roles, names: list[str], marked: NDArray[np.bool_]) -> str:
+    targets = list(roles.targets)
+    if not roles.ids:
+        return listed(compress(targets, marked.any(axis=1)))
+    return listed(np.argwhere(marked), 3, lambda at: f"{targets[at[0]]!r} of {names[at[1]]}")
 
 
 def _time_name(roles: Roles) -> Hashable:

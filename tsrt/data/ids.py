@@ -23,6 +23,8 @@ _THINGS = {
     "sensor",
     "region",
     "unit",
+    "run",
+    "trial",
 }
 _MANY_REPEATS = 0.2  # of the rows; fewer look like mistakes, unless a column explains them well
 

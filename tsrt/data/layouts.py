@@ -10,12 +10,19 @@ import pandas as pd
 
 from tsrt.data.cells import YEARS, Kind, kind_of
 from tsrt.data.ids import is_label
+from tsrt.data.names import CLASS_NAMES, bare
 from tsrt.data.options import Names
 from tsrt.data.table import Table, folded
-from tsrt.data.time_column import TimeFinder, is_year_name, part_number, seconds_of_day
+from tsrt.data.time_column import (
+    TimeFinder,
+    is_time_name,
+    is_year_name,
+    part_number,
+    seconds_of_day,
+)
 from tsrt.data.wording import counted, listed
 
-_FEWEST_NUMBERED = 8
+FEWEST_NUMBERED = 8
 _SHORTEST_LIST = 4  # shorter ones are tags or coordinates
 
 
@@ -157,7 +164,7 @@ def _clock_columns(table: Table) -> dict[Hashable, str]:
         for name in table.columns
         if ":" in str(name) and not np.isnan(seconds_of_day(str(name)))
     }
-    if len(clocks) < _FEWEST_NUMBERED:
+    if len(clocks) < FEWEST_NUMBERED:
         return {}
     last = list(clocks)[-1]
     return clocks | {last: "24:00"} if seconds_of_day(clocks[last]) == 0 else clocks
@@ -202,11 +209,12 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
     found: dict[Hashable, object] = {}
     if len(dated) >= 3 or len(years) >= max(3, len(steps)):
         found = dict(dated if len(dated) >= 3 else years)
-    elif counting and len(steps) >= _FEWEST_NUMBERED:
+    elif counting and len(steps) >= FEWEST_NUMBERED:
         names_rows = any(
             n not in steps and table.numbers(n) is None and table.frame[n].is_unique for n in texts
         )
-        found = dict(steps) if insisted or names_rows or len(steps) > 4 * len(table) else {}
+        across = insisted or names_rows or len(steps) > 4 * len(table)
+        found = dict(steps) if across or _rows_are_cases(table, list(steps), str(stem)) else {}
     if insisted:
         return found or {n: i for i, n in enumerate(n for n in texts if not is_label(table, n))}
     if found and (times := TimeFinder(table, list(found)).find()) is not None:
@@ -214,8 +222,28 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
     return found
 
 
+def _rows_are_cases(table: Table, steps: list[Hashable], stem: str) -> bool:
+    """A class beside t1, t2... One of those signs alone fits numbered sensors too."""
+    labelled = any(bare(name) in CLASS_NAMES for name in table.columns)
+    timed = is_time_name(stem) or (labelled and not stem)
+    if not (labelled or timed) or TimeFinder(table, steps).find() is not None:
+        return False
+    if labelled and timed:
+        return True
+    cells = pd.DataFrame({n: read.values[:1000] for n in steps if (read := table.numbers(n))})
+    down, across = (cells.diff(axis=axis).abs().mean().mean() for axis in (0, 1))
+    if across < down:
+        raise table.error(
+            f"time may run across {listed(steps, 2)}, or down the rows. Give "
+            f"{table.option('series_in', 'rows')} if each row is a series, or else "
+            f"{table.option('series_in', 'columns')}."
+        )
+    return False
+
+
 def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:
-    table, ids = _row_ids(table, [name for name in table.columns if name not in steps])
+    others = [name for name in table.columns if name not in steps]
+    table, ids = _row_ids(table, others)
     times = list(steps.values())
     time = "date" if isinstance(times[0], str) else "year" if min(times) in YEARS else "step"  # type: ignore[type-var, operator]
     time += "_" * (time in ids)
@@ -225,6 +253,8 @@ def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:
         f"read each row as a series, over {counted(len(steps), 'column')} from "
         f"{next(iter(steps))!r} on; {table.option('series_in', 'columns')} reads it the other way."
     )
+    if unused := [name for name in others if name not in ids]:
+        table.tell(f"not used: {listed(unused)} (not among the steps).")
     return replace(table, frame=stacked, options=replace(table.options, time=[time], ids=ids))
 
 

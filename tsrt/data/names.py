@@ -1,4 +1,4 @@
-"""What a column's name says."""
+"""What the name of a column, or of a file, says."""
 
 import re
 from collections.abc import Hashable
@@ -6,6 +6,7 @@ from collections.abc import Hashable
 ID_NAMES = {"id", "itemid", "uniqueid", "series", "seriesid", "ticker", "symbol", "sku"}
 LABEL_NAMES = ("label", "class")
 CLASS_NAMES = (*LABEL_NAMES, "target")  # the last may also name a series' values
+CASES_FILE = re.compile(r"((?i:\.ts)|_(TRAIN|TEST)\.(tsv|txt))(\.gz)?$")
 _ID_WORDS = {"id", "code", "key", "nbr", "sku", "zip", "fips"}
 
 

@@ -5,12 +5,15 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
-from tsrt.data.grid import lay_out
-from tsrt.data.layouts import one_row_a_step
+from tsrt.data.grid import Keep, lay_out
+from tsrt.data.header import name_columns
+from tsrt.data.layouts import FEWEST_NUMBERED, one_row_a_step
+from tsrt.data.names import CASES_FILE
 from tsrt.data.options import ReadOptions
 from tsrt.data.panel import Panel
 from tsrt.data.roles import assign_roles
-from tsrt.data.sources import load_table
+from tsrt.data.sources import load_table, not_a_table
+from tsrt.data.table import Table
 
 Source = str | PathLike[str] | pd.DataFrame
 
@@ -21,6 +24,7 @@ def read_panel(
     options: ReadOptions | None = None,
     future: Source | None = None,
     horizon: int | None = None,
+    keep: Keep = "history",
 ) -> Panel:
     """Read series from a file, "-" for standard input, or a data frame.
 
@@ -28,6 +32,22 @@ def read_panel(
     What was inferred is logged, repairs are `InputWarning`s and bad input is an `InputError`.
     """
     options = options or ReadOptions()
-    table = one_row_a_step(load_table(source, options, "df"))
+    loaded = load_table(source, options, "df")
+    if keep == "history" and _is_archive_file(loaded):
+        raise not_a_table(loaded.source, "If it has no classes, give --series-in rows or columns.")
+    table = one_row_a_step(loaded)
+    if keep == "rows" and len(table) != len(loaded):  # blanks at a row's ends are padding
+        keep = "values"
     ahead = None if future is None else load_table(future, options.for_future(), "future_df")
-    return lay_out(assign_roles(table, ahead), ahead, horizon)
+    return lay_out(assign_roles(table, ahead), ahead, horizon, keep)
+
+
+def _is_archive_file(table: Table) -> bool:
+    """Named as UCR files are, with no header, and many columns that begin with numbers."""
+    return (
+        bool(CASES_FILE.search(table.source))
+        and table.options.series_in is None
+        and len(table.columns) > FEWEST_NUMBERED
+        and table.columns == name_columns([], len(table.columns))
+        and table.numbers(table.columns[0]) is not None
+    )

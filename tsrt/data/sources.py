@@ -47,6 +47,7 @@ _ENCODINGS = [
 _NOT_WESTERN = re.compile(rb"[\x00\x81-\x83]|(?<![A-Za-z])[\x80-\xff]{2}")
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 BINARY = (*_WORKBOOK, b"\x93NUMPY", b"PAR1")  # how the formats that are not text begin
+_TS_TAG = re.compile(rb"(?im)^[ \t]*@(problemName|classLabel|targetLabel|univariate)[ \t]")
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d-]|\[\s*(null|NaN))')
 
 
@@ -156,11 +157,20 @@ def table_from_bytes(data: Content, name: str, options: ReadOptions) -> Table:
             raise InputError(f"{name} is a damaged Parquet file: {error}") from error
     else:
         data = as_utf8(data, name, options.encoding)
+        if _TS_TAG.search(data[: 1 << 16]):
+            raise not_a_table(name, "To forecast its cases, save them with a row an id and step.")
         if not (_JSON.match(data) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
             return read_delimited(data, name, options)
         frame = read_json(data[:], name)
     frame = _flat(frame)
     return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), name, options)
+
+
+def not_a_table(name: str, mend: str) -> InputError:
+    return InputError(
+        f"{name} is a classification file, with a case a line. tsrt classify, embed, image and "
+        f"describe read it, with --cases. {mend}"
+    )
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:
