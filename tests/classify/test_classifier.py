@@ -91,6 +91,9 @@ def test_constant_cases_and_single_steps(make):
     for point in [2.0], [np.nan, 2.0, np.nan]:
         with pytest.raises(InputError, match="Case 1 has only one step"):
             classifier.predict([[1.0] * 30, point])
+    for column in np.ones((30, 1)), np.ones((1, 30, 1)):
+        with pytest.raises(InputError, match="Time is the last axis"):
+            classifier.predict(column)
     same = make().fit(np.ones((6, 10)), list("aabbbb"))
     assert same.predict(levels).tolist() == ["b"] * 6
 

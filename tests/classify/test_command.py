@@ -6,7 +6,7 @@ import pytest
 
 from tests.classify.shapes import trends
 from tsrt import InputError
-from tsrt.classify.files import read_case_table
+from tsrt.classify.files import Fitted, read_case_table
 from tsrt.data.options import ReadOptions
 
 
@@ -167,9 +167,68 @@ def test_a_target_that_changes_within_a_case_is_its_values(tmp_path):
 
 
 def test_text_before_the_steps_is_offered_as_the_id(tmp_path):
-    (path := tmp_path / "a.csv").write_text("run,step,x\nr0,0,1\nr0,1,0\nr1,0,0\nr1,1,1\n")
+    (path := tmp_path / "a.csv").write_text("run,am,pm,label\nr0,0,1,a\nr1,1,0,b\nr2,0,0,a\n")
     with pytest.raises(InputError, match=r"'run' holds text.* --id"):
         read_case_table(path, ReadOptions(), None, needs_label=False)
+
+
+def read_text(folder, text, fitted=None, **options):
+    (path := folder / "a.csv").write_text(text)
+    return read_case_table(path, ReadOptions(**options), None, False, fitted)
+
+
+@pytest.mark.parametrize("fitted", [None, Fitted(1, None), Fitted(1, ["t1\tt2\tt3"])])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("step,x\n0,5\n1,3\n2,4\n", {}),
+        ("step,target\n0,5\n1,3\n2,4\n", {}),
+        ("n,x\n0,5\n1,3\n2,4\n", {"time": ["n"]}),
+        ("date,x,label\n2024-01-03,4,a\n2024-01-02,3,a\n2024-01-01,5,a\n", {}),
+        ("x\n5\n3\n4\n", {}),
+    ],
+)
+def test_one_series_is_one_case(tmp_path, text, options, fitted):
+    source = read_text(tmp_path, text, fitted, **options)
+    assert [case.tolist() for case in source.series] == [[[5, 3, 4]]]
+    assert source.keys.to_dict("list") == {"case": [0]}
+
+
+def test_the_fitted_channels_say_which_way_time_runs(tmp_path):
+    text = "s1,s2,s3\n1,2,3\n4,6,5\n"
+    assert read_text(tmp_path, text, Fitted(3, ["s1", "s2", "s3"])).series[0].shape == (3, 2)
+    assert read_text(tmp_path, text, Fitted(1, None)).series[0].shape == (1, 3)
+    assert len(read_text(tmp_path, "am,pm\n1,2\n4,3\n", Fitted(1, ["am\tpm"])).series) == 2
+
+
+def test_a_few_numbered_columns_of_runs_are_channels(tmp_path):
+    rows = "".join(f"{i // 5},{i % 3},{i % 4},{i},{'ab'[i // 5]}\n" for i in range(10))
+    source = read_text(tmp_path, "run,s1,s2,s3,label\n" + rows)
+    assert [case.shape for case in source.series] == [(3, 5)] * 2
+
+
+def test_dated_rows_of_numbered_steps_are_cases(tmp_path):
+    text = "date,q1,q2,q3,label\n2024-01-01,1,2,3,a\n2024-01-02,3,1,2,b\n"
+    assert read_text(tmp_path, text).keys["date"].tolist() == ["2024-01-01", "2024-01-02"]
+
+
+def test_an_id_is_inferred_as_other_commands_infer_it(classify, tmp_path):
+    path, saved = tmp_path / "a.csv", tmp_path / "saved"
+    runs = long_table(*trends()).rename(columns={"run_id": "take", "kind": "label"})
+    runs.assign(take="r" + runs["take"].astype(str)).to_csv(path, index=False)
+    assert classify(path, "--save", saved)[0]["take"].tolist() == [f"r{i}" for i in range(18)]
+    runs.drop(columns="label").to_csv(path, index=False)
+    assert classify(path, model=saved)[0]["prediction"].tolist() == trends()[1].tolist()
+
+
+def test_cases_that_follow_one_another_need_their_id(tmp_path):
+    steps = pd.DataFrame({"step": range(10), "x": np.sin(range(10))})
+    text = steps.assign(run=np.arange(10) // 5).to_csv(index=False)
+    with pytest.raises(InputError, match="--id run"):
+        read_text(tmp_path, text)
+    assert [len(read_text(tmp_path, text, ids=ids).series) for ids in (["run"], ())] == [2, 1]
+    with pytest.raises(InputError, match=r"'label' changes.* --id"):
+        read_text(tmp_path, steps.assign(label=list("aaaaabbbbb")).to_csv(index=False))
 
 
 def test_steps_are_matched_by_name(classify, tmp_path):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,18 +16,28 @@ from tsrt.data.cells import Kind
 from tsrt.data.class_column import class_column, ends
 from tsrt.data.grid import lay_out
 from tsrt.data.header import name_columns
+from tsrt.data.ids import find_ids, group_rows
+from tsrt.data.layouts import FEWEST_NUMBERED
 from tsrt.data.names import CLASS_NAMES, LABEL_NAMES, bare, is_id_name
 from tsrt.data.options import ReadOptions
-from tsrt.data.roles import assign_roles
+from tsrt.data.roles import assign_roles, drop_timeless_rows
 from tsrt.data.sources import load_table
 from tsrt.data.table import Table
 from tsrt.data.tasks import Floats
+from tsrt.data.time_column import TimeFinder
 from tsrt.data.values import read_columns
 from tsrt.data.wording import counted, listed
 from tsrt.errors import InputError
 
 # A row of steps is one channel, named by its columns joined with this. A classifier saves the name.
 _STEP_SEPARATOR = "\t"
+
+
+class Fitted(NamedTuple):
+    """The channels of the cases that a classifier was fitted on."""
+
+    channels: int
+    names: Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -73,17 +83,23 @@ class Source:
 
 
 def read_case_table(
-    path: Path, options: ReadOptions, label: str | None, needs_label: bool
+    path: Path,
+    options: ReadOptions,
+    label: str | None,
+    needs_label: bool,
+    fitted: Fitted | None = None,
 ) -> Source:
-    """An id that has several rows is a case, with its targets as channels. Otherwise a row is."""
+    """Where rows are steps, an id is a case, with its targets as channels. Otherwise a row is."""
     table = load_table(path, options, "df")
     column = _label_column(table, label, needs_label)
-    ids = _ids(table, column)
-    is_long = ids and table.frame.duplicated(ids).any()
-    source = _by_id(table, ids, column) if is_long else _by_row(table, ids, column)
+    if (ids := _ids_of_steps(table, column, fitted)) is None:
+        source, each = _by_row(table, _ids(table, column), column), ", one for each row"
+    else:
+        if label is None and bare(column) not in LABEL_NAMES and _varies(table, column, ids):
+            column = None  # a target that holds values
+        source, each = _by_id(table, ids, column), f", one for each {listed(ids)}" * bool(ids)
     classes = "no labels" if column is None else f"labels in {column!r}"
-    each = f"each {listed(ids)}" if is_long else "each row"
-    table.tell(f"{counted(len(source.series), 'case')}, one for {each}; {classes}.")
+    table.tell(f"{counted(len(source.series), 'case')}{each}; {classes}.")
     return source
 
 
@@ -120,6 +136,57 @@ def _ids(table: Table, column: Hashable | None) -> list[Hashable]:
     if table.options.ids is not None:
         return table.find(table.options.ids)
     return [name for name in table.columns if name != column and is_id_name(name)]
+
+
+def _ids_of_steps(
+    table: Table, column: Hashable | None, fitted: Fitted | None
+) -> list[Hashable] | None:
+    """If rows are steps, the columns that tell cases apart, if any. None if each row is a case."""
+    options, named = table.options, _ids(table, column)
+    if named and table.frame.duplicated(named).any():
+        return named
+    if options.ids:
+        return None
+    others = [name for name in table.columns if name != column and name not in named]
+    stems = Counter(re.sub(r"\d+", "", str(name)) for name in options.targets or others)
+    run = max(stems.values(), default=0)
+    numbered = run > 2
+    are_steps = options.time is not None
+    if fitted and not are_steps:
+        names = fitted.names[0].split(_STEP_SEPARATOR) if fitted.names else []
+        has_names = bool(names) and set(names) <= set(map(str, others))
+        are_steps = fitted.channels > 1 or (has_names and len(names) == 1)
+        if not are_steps and (numbered or has_names):
+            return None
+
+    finder = TimeFinder(table, [column])
+    times = finder.named(table.find(options.time)) if options.time else None
+    times = finder.find() if options.time is None else times
+    if times is not None:
+        table, times = drop_timeless_rows(table, times)
+    elif not are_steps and (named or run >= FEWEST_NUMBERED):
+        return None
+    taken = [*(times.columns if times else ()), *table.find(options.targets or ())]
+    free = [name for name in others if name not in taken and not finder.is_date_like(name)]
+    ids = find_ids(table, times, free) if options.ids is None else []
+    if not are_steps and (numbered or times is None) and _varies(table, column, ids):
+        return None
+    if not are_steps and numbered and times is None and not ids:
+        return None
+    if options.ids is None and not ids and (blocks := find_ids(table, None, free)):
+        raise table.error(
+            f"{blocks[0]!r} may name cases that follow one another. If so, give --id {blocks[0]}; "
+            "if the table is one case, --id none."
+        )
+    return ids
+
+
+def _varies(table: Table, column: Hashable | None, ids: list[Hashable]) -> bool:
+    """Whether a column has two values in one case."""
+    if column is None:
+        return False
+    codes = pd.Series(table.labels(column)[0])
+    return bool(codes[codes >= 0].groupby(group_rows(table, ids)[codes >= 0]).nunique().max() > 1)
 
 
 def _texts(table: Table, column: Hashable) -> NDArray[np.str_]:
@@ -160,10 +227,15 @@ def _by_row(table: Table, ids: list[Hashable], column: Hashable | None) -> Sourc
 def _by_id(table: Table, ids: list[Hashable], column: Hashable | None) -> Source:
     if column is not None:
         _texts(table, column)  # refuses a blank
+    if not ids and _varies(table, column, ids):
+        raise table.error(
+            f"its rows are the steps of one case, but {column!r} changes. Name the column that "
+            "tells the cases apart with --id."
+        )
     keys: list[Any] = ids if column is None else [*ids, column]
     table = replace(table, options=replace(table.options, ids=keys))
-    panel = lay_out(assign_roles(table, None), None, None)
-    if (again := panel.ids.duplicated(ids)).any():
+    panel = lay_out(assign_roles(table, None), None, None, "values")
+    if ids and (again := panel.ids.duplicated(ids)).any():
         raise table.error(
             f"{panel.series[int(again.argmax())].name} shares its id with another label. A case "
             "has one: give each stretch an id of its own."
@@ -173,4 +245,5 @@ def _by_id(table: Table, ids: list[Hashable], column: Hashable | None) -> Source
         series.append(case := np.full((len(panel.targets), len(one)), np.nan))
         case[[panel.targets.index(target) for target in one.targets]] = one.values
     labels = None if column is None else panel.ids[column].to_numpy(str)
-    return Source(table.source, panel.ids[ids], series, labels, list(map(str, panel.targets)))
+    cases = panel.ids[ids] if ids else pd.DataFrame({"case": [0]})
+    return Source(table.source, cases, series, labels, list(map(str, panel.targets)))

@@ -29,6 +29,8 @@ def make_cases(X: Any, channels: int | None = None) -> list[Floats]:
     if getattr(X, "ndim", 0) in (2, 3) and not (X.dtype == object and _is_nested(X[0])):
         X = as_floats(X, "X")  # in one sweep, with one warning
     cases = [_case(item, f"Case {index}") for index, item in enumerate(X)]
+    if all(case.shape[1] == 1 for case in cases):
+        raise InputError(f"Every case has only one step. Time is the last axis of {_SHAPES}.")
     expected = channels or len(cases[0])
     for index, case in enumerate(cases):
         if len(case) != expected:
@@ -37,8 +39,6 @@ def make_cases(X: Any, channels: int | None = None) -> list[Floats]:
                 f"Case {index} has {counted(len(case), 'channel')}, and {source} {expected:,}. "
                 "Give each case the same channels, as [channels, time]."
             )
-    if channels is None and all(case.shape[1] == 1 for case in cases):
-        raise InputError(f"Every case has only one step. Time is the last axis of {_SHAPES}.")
     for index, case in enumerate(cases):
         if (case == case).any(0).sum() == 1:
             raise InputError(f"Case {index} has only one step, and so no shape. Leave it out.")

@@ -16,7 +16,7 @@ from tsrt.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tsrt.classify.files import Source
+    from tsrt.classify.files import Fitted, Source
     from tsrt.classify.fitting import Fit
 
 
@@ -79,19 +79,24 @@ def command(
     if is_fitted and (test or save or design):
         raise InputError(f"{model} is fitted already. Give one file, and no option for fitting.")
     training = None if is_fitted else _read(file, options, cases, label, needs_labels=True)
-    source = _read(test or file, options, cases, label) if test or not training else training
-    if plot and source.labels is None:
-        raise InputError(f"{source.name} has no labels, so no confusion matrix. Drop --plot.")
 
+    from tsrt.classify.files import Fitted
     from tsrt.classify.inputs import make_cases
     from tsrt.classify.running import load_runner
 
     if training is None:
         runner = load_runner(str(model), device, precision)
-        series = make_cases(source.series_as(runner.drawing.names), runner.drawing.channels)
+        like = Fitted(runner.drawing.channels, runner.drawing.names)
     else:
-        if test:  # a file that does not match need not wait for the fit
-            series = make_cases(source.series_as(training.channels), len(training.series[0]))
+        like = Fitted(len(training.series[0]), training.channels)
+    if training and not test:
+        source = training
+    else:  # a file that does not match need not wait for the fit
+        source = _read(test or file, options, cases, label, fitted=like)
+        series = make_cases(source.series_as(like.names), like.channels)
+    if plot and source.labels is None:
+        raise InputError(f"{source.name} has no labels, so no confusion matrix. Drop --plot.")
+    if training:
         fitted = _fit(training, design | given(model=model), save, device, precision)
         runner = fitted.runner
     found = fitted.left_out if source is training else runner.probabilities(series)
@@ -113,11 +118,12 @@ def _read(
     as_cases: bool | None,
     label: str | None,
     needs_labels: bool = False,
+    fitted: "Fitted | None" = None,
 ) -> "Source":
     from tsrt.classify.files import Source, read_case_table
 
     if not holds_cases(path, as_cases):
-        source = read_case_table(path, options, label, needs_labels)
+        source = read_case_table(path, options, label, needs_labels, fitted)
     elif label:
         raise InputError(f"{path} is read as a classification file. Drop --label, or add --table.")
     else:
