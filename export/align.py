@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from tsrt.align.checkpoint import load_encoder, load_projector
+from tsrt.align import MAX_CHANNELS
+from tsrt.align.checkpoint import KIND, load_encoder, load_projector
 from tsrt.align.exported import GRAPH
-from tsrt.align.projector import MAX_CHANNELS, Projector, SoftTokens
+from tsrt.align.projector import Projector, SoftTokens
 from tsrt.embed.encoder import Encoder
 from tsrt.export import chronos2
 from tsrt.export.graph import Graph, Plan, fold
@@ -50,7 +51,7 @@ def plan(name: str | PathLike[str]) -> Plan:
     def write_rest(folder: Path) -> None:
         write_llm(name, folder / LLM)
 
-    return Plan("ts-align", {GRAPH: graph}, settings, write_rest)
+    return Plan(KIND, {GRAPH: graph}, settings, write_rest)
 
 
 class _SoftTokens(nn.Module):

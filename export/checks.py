@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from tsrt.classify.network import KIND as CLASSIFIER
 from tsrt.classify.network import parse_description
 from tsrt.errors import InputError
 from tsrt.models.exported.folder import Exported
@@ -49,7 +50,7 @@ def fresh_inputs(manifest: Manifest, graph: str) -> Iterator[Arrays]:
     for seed in range(5):
         sizes = {axis: min(_FRESH[axis][seed], most) for axis, (_, most) in signature.axes.items()}
         inputs = sample(signature, sizes, seed)
-        if manifest.model == "image-classifier":  # off its fitted scale, every image would be blank
+        if manifest.model == CLASSIFIER:  # off its fitted scale, every image would be blank
             drawing = parse_description(manifest.settings, graph)[0].for_float32()
             series = inputs["series"] / 2 * drawing.spreads[:, None] + drawing.centres[:, None]
             inputs = {"series": series.astype(np.float32)}

@@ -2,17 +2,22 @@
 
 from os import PathLike
 
+from tsrt.align.checkpoint import KIND as ALIGN
+from tsrt.classify.network import KIND as CLASSIFIER
+from tsrt.context.folders import KIND as CONTEXT
 from tsrt.errors import InputError
 from tsrt.export import chronos2, moment
 from tsrt.export.graph import Plan
+from tsrt.forecast.vision.model import KIND as VISION
 from tsrt.models import adapters, checkpoints
 from tsrt.models.chronos2.checkpoint import is_chronos2, load_chronos2
+from tsrt.models.exported.manifest import KIND as EXPORTED
 from tsrt.models.moment.checkpoint import is_moment, load_moment
 
-_VISION = ("vision-forecaster", "vit_mae", "vit", "swin")
+_VISION = (VISION, "vit_mae", "vit", "swin")
 _ADVICE = {
-    "exported": "Give the model that it was exported from.",
-    "context-forecaster": "Export its forecaster/ folder, and the rest with `tsrt export llm`.",
+    EXPORTED: "Give the model that it was exported from.",
+    CONTEXT: "Export its forecaster/ folder, and the rest with `tsrt export llm`.",
 }
 
 
@@ -24,12 +29,12 @@ def plan_for(name: str | PathLike[str], fixed: dict[str, int]) -> Plan:
         from tsrt.export.vision import forecaster_plan
 
         return forecaster_plan(name, **fixed)
-    if kind == "image-classifier":
+    if kind == CLASSIFIER:
         from tsrt.export.vision import classifier_plan
 
         refuse_fixed(name, fixed, but="length")
         return classifier_plan(name, **fixed)
-    if not (kind == "ts-align" or is_moment(stored) or is_chronos2(stored)):
+    if not (kind == ALIGN or is_moment(stored) or is_chronos2(stored)):
         advice = _ADVICE.get(
             kind,
             "Chronos-2, MOMENT, TS-Align, image classifiers and vision forecasters export as "
@@ -37,7 +42,7 @@ def plan_for(name: str | PathLike[str], fixed: dict[str, int]) -> Plan:
         )
         raise InputError(f"{name} is of the kind {kind!r}, which cannot be traced. {advice}")
     refuse_fixed(name, fixed)
-    if kind == "ts-align":
+    if kind == ALIGN:
         from tsrt.export import align
 
         return align.plan(name)

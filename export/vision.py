@@ -16,6 +16,7 @@ def forecaster_plan(
     horizon: int | None = None,
 ) -> Plan:
     from tsrt.forecast import vision
+    from tsrt.forecast.vision.model import KIND
     from tsrt.models.checkpoints import read_config
 
     options = {} if period is None else {"period": period}
@@ -30,11 +31,11 @@ def forecaster_plan(
     )
     settings = {"window": window._asdict(), "provenance": backbone.model.provenance}
     graphs = {"forecaster": Graph(signature, partial(fold, module), module)}
-    return Plan("vision-forecaster", graphs, settings)
+    return Plan(KIND, graphs, settings)
 
 
 def classifier_plan(name: str | PathLike[str], length: int | None = None) -> Plan:
-    from tsrt.classify.network import OnSeries, load_network
+    from tsrt.classify.network import KIND, OnSeries, load_network
 
     network = load_network(name)
     drawing, module = network.drawing, OnSeries(network).eval()
@@ -45,4 +46,4 @@ def classifier_plan(name: str | PathLike[str], length: int | None = None) -> Pla
         _BATCH,
     )
     graphs = {"classifier": Graph(signature, partial(fold, module), module)}
-    return Plan("image-classifier", graphs, network.description())
+    return Plan(KIND, graphs, network.description())

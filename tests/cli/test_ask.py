@@ -19,7 +19,7 @@ def file(tmp_path):
 
 def test_values_on_the_command_line(run_tsrt):
     question = "<ts></ts> What is the mean of this series?"
-    code, out, _ = run_tsrt("ask", "--series", "10,12,,11", "--prompt", question, *MODEL)
+    code, out, _ = run_tsrt("ask", "--series", "10,12,,11", "--question", question, *MODEL)
     [row] = pd.read_csv(io.StringIO(out)).itertuples()
     assert (code, row.metric, row.exact, row.verdict) == (0, "mean", 11, "miss")
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tsrt.align import MAX_CHANNELS
 from tsrt.models.layers import Dense
 from tsrt.ops.channel_mixing import channel_attention
 from tsrt.ops.channel_pooling import channel_pool
 
-MAX_CHANNELS = 32
 NORM_EPS = 1e-6
 PLACES, RING = 9, 7  # how many numbers say where a patch is, and where a channel is
 OUTPUT_SIZE = 0.1  # of an untrained output layer's values, before its gain

@@ -6,14 +6,13 @@ The tokens of the channels that the question names come once more, just before t
 model takes thousands of steps to learn to fetch them from the start by their names.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tsrt.align.language.matching import find_names
+from tsrt.align.language.matching import PLACEHOLDER, named_channels
 from tsrt.align.metrics import Channels, level_decimals
 from tsrt.align.projector import SoftTokens
 from tsrt.errors import InputError
@@ -21,7 +20,6 @@ from tsrt.llm.chat import Chat
 
 SPECIAL_TOKENS = ("<ts>", "</ts>", "<scale>", "</scale>")
 IN_SCALE_TEXT = ("mean", "std")  # the metrics that the model can copy
-_PLACEHOLDER = re.compile(r"<ts>\s*(?:</ts>|<ts/>)")
 
 
 class Prompter:
@@ -52,11 +50,7 @@ class Prompter:
         return tokens.channels[in_cue_order(channels, len(tokens.channels))], self._last
 
     def ending(self, text: str, series: Channels, tokens: SoftTokens) -> tuple[Tensor, ...]:
-        return self.question(text), *self.cue(tokens, mentioned(text, series))
-
-
-def mentioned(text: str, series: Channels) -> list[int]:
-    return list(dict.fromkeys(channel for *_, channel in find_names(text, series.names)))
+        return self.question(text), *self.cue(tokens, named_channels(text, series.names))
 
 
 def in_cue_order(channels: Sequence[int], count: int) -> list[int]:
@@ -78,7 +72,7 @@ def without_placeholders(question: str, series: Channels) -> str:
 
     One stands for the whole series, and one for each channel stands for that channel.
     """
-    pieces, channels = _PLACEHOLDER.split(question), len(series.names)
+    pieces, channels = PLACEHOLDER.split(question), len(series.names)
     count = len(pieces) - 1
     if count not in (0, 1, channels):
         raise InputError(

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, cast, overload
 import torch
 from torch import Tensor
 
+from tsrt.align import MAX_CHANNELS
 from tsrt.align.answers import Answer
 from tsrt.align.checkpoint import Origin, load_encoder, load_projector, read_config, save_network
 from tsrt.align.encoding import ShapeTunnel
@@ -14,7 +15,7 @@ from tsrt.align.language import CAPTION_PROMPT, check_caption, check_reply, matc
 from tsrt.align.language.matching import lacks_channels
 from tsrt.align.metrics import Channels, as_channels
 from tsrt.align.network import Network
-from tsrt.align.projector import MAX_CHANNELS, SoftTokens
+from tsrt.align.projector import SoftTokens
 from tsrt.align.prompts import Prompter, without_placeholders
 from tsrt.data.wording import listed
 from tsrt.errors import InputError, warn, whole_number

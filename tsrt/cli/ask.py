@@ -25,9 +25,9 @@ def command(
         ),
     ] = None,
     series: Series = None,
-    prompt: Annotated[
+    question: Annotated[
         list[str] | None,
-        typer.Option("--question", "--prompt", "-q", metavar="TEXT", help="Another question."),
+        typer.Option("--question", "-q", metavar="TEXT", help="Another question."),
     ] = None,
     model: Trained = None,
     last: Last = None,
@@ -42,7 +42,7 @@ def command(
     # Path.is_file would raise on a question that is too long for a file's name.
     has_file = rest and (series is None or rest[0] == "-" or isfile(rest[0]))  # noqa: PTH113
     file = Path(rest.pop(0)) if has_file else None
-    if not (questions := [*rest, *(prompt or ())]):
+    if not (questions := [*rest, *(question or ())]):
         raise InputError(
             'Give a FILE or --series "10,12,11", and then a question such as "What is the mean?"'
         )

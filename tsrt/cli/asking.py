@@ -109,6 +109,7 @@ def _table(
     import pandas as pd
 
     from tsrt.align.language import Check
+    from tsrt.align.metrics.tables import with_ids
 
     rows: list[tuple[Any, ...]] = [
         (owner, question, own.text, check.label, check.stated, check.exact, check.verdict)
@@ -120,8 +121,7 @@ def _table(
     for name in "stated", "exact":  # numbers and channels' names share no Parquet type
         if table[name].dtype == object:
             table[name] = table[name].astype("string")
-    ids = keys.rename(columns={name: f"{name}_id" for name in COLUMNS})
-    return pd.concat([ids.take([row[0] for row in rows]).reset_index(drop=True), table], axis=1)
+    return with_ids(table, keys, [row[0] for row in rows])
 
 
 def _show(keys: "pd.DataFrame", questions: Sequence[str], answers: "list[list[Answer]]") -> None:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tsrt.align.language import (
-    check_answer,
     check_caption,
+    check_reply,
     draw_questions,
     match_question,
     synthetic,
@@ -26,7 +26,7 @@ def test_every_drawn_question_matches_its_own_fact(held_out):
     for _ in range(25):
         series = synthetic(rng)
         for question in draw_questions(series, rng, 60, METRICS, held_out):
-            check = check_answer(series, question.text, question.answer)
+            [check] = check_reply(series, question.text, question.answer)
             assert (check.verdict, check.fact.metric) == ("exact", question.metric), question.text
             assert check.exact == pytest.approx(question.fact.value)
             seen.add(question.metric.key)
@@ -96,7 +96,7 @@ def test_users_wordings_match(series, text, expected):
     ],
 )
 def test_near_misses_are_unchecked(series, text):
-    check = check_answer(series, text, "12.5")
+    [check] = check_reply(series, text, "12.5")
     assert (check.verdict, check.exact) == ("unchecked", None)
 
 
@@ -116,13 +116,13 @@ def test_near_misses_are_unchecked(series, text):
     ],
 )
 def test_verdicts(question, answer, verdict):
-    check = check_answer(ONE, question, answer)
+    [check] = check_reply(ONE, question, answer)
     assert check.verdict == verdict
     assert check.exact is not None
 
 
 def test_a_number_for_an_undefined_metric_is_a_miss():
-    assert check_answer(as_channels([2, 2, 2]), "skewness", "0").verdict == "miss"
+    assert check_reply(as_channels([2, 2, 2]), "skewness", "0")[0].verdict == "miss"
 
 
 def test_captions_are_checked_number_by_number():

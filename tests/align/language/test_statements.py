@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tsrt.align.language import check_answer, check_caption, check_reply, draw_caption, synthetic
+from tsrt.align.language import check_caption, check_reply, draw_caption, synthetic
 from tsrt.align.metrics import as_channels
 
 X = [10, 12, 11, 13, 12, 14, 13, 15]  # mean 12.5, deviation 1.5
@@ -161,7 +161,7 @@ def test_replies(series, question, reply, expected):
 
 
 def test_a_wrong_number_in_a_sentence_is_flagged():
-    check = check_answer(ONE, "What's the average?", "Sure, the average is roughly 20.")
+    *_, check = check_reply(ONE, "What's the average?", "Sure, the average is roughly 20.")
     assert (check.verdict, check.stated, check.exact) == ("miss", 20, 12.5)
 
 

@@ -9,7 +9,7 @@ import torch
 import tsrt
 from tests.align.tiny import PAIR, SAVED, STEPS
 from tsrt.align.answers import Answer
-from tsrt.align.language import check_answer, check_caption
+from tsrt.align.language import check_caption, check_reply
 from tsrt.align.metrics import as_channels
 from tsrt.align.prompts import SPECIAL_TOKENS, without_placeholders
 from tsrt.llm import load_pretrained
@@ -149,7 +149,7 @@ def test_free_text_is_checked_statement_by_statement(model, monkeypatch):
     [([1e9, 1e9 + 1], "The mean?", "mean is 1000000000.5]"), ([1, 1], "Skewness?", "undefined]")],
 )
 def test_exact_values_are_shown_in_full(values, question, shown):
-    assert str(Answer("7", [check_answer(as_channels(values), question, "7")])).endswith(shown)
+    assert str(Answer("7", check_reply(as_channels(values), question, "7"))).endswith(shown)
 
 
 @pytest.mark.parametrize(

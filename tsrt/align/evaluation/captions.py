@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from tsrt.align.evaluation.predictions import Predictions, Prompt, prompt_id
 from tsrt.align.evaluation.scores import score_rows
 from tsrt.align.language import Check, Item, check_caption
-from tsrt.align.language.captions import topic
 from tsrt.align.language.checks import check_value
 from tsrt.align.language.questions import NUMBER, as_number
 from tsrt.align.metrics import METRICS, Channels, Fact
@@ -43,9 +42,7 @@ def score_captions(
         for item, text, checks in zip(items, texts, found, strict=True):
             # Repeating a correct claim must not raise precision.
             claims = {
-                (topic(c.fact), c.stated): c.error
-                for c in checks
-                if c.fact and c.stated is not None
+                (c.fact.topic, c.stated): c.error for c in checks if c.fact and c.stated is not None
             }
             correct[name].append(sum(error <= 1 for error in claims.values()))
             claimed[name].append(len(claims))

@@ -2,7 +2,7 @@
 
 from tsrt.align.language.benchmark import Item, evaluation_set
 from tsrt.align.language.captions import CAPTION_PROMPT, Caption, balanced, draw_caption
-from tsrt.align.language.checks import Check, check_answer, check_caption, check_reply
+from tsrt.align.language.checks import Check, check_caption, check_reply
 from tsrt.align.language.matching import match_question
 from tsrt.align.language.questions import Question, draw_questions
 from tsrt.align.language.synthesis import synthetic
@@ -16,7 +16,6 @@ __all__ = [
     "Question",
     "Windows",
     "balanced",
-    "check_answer",
     "check_caption",
     "check_reply",
     "draw_caption",

@@ -31,8 +31,8 @@ class Caption:
 
     def errors(self, checks: Sequence[Check]) -> list[float]:
         """The error of each due fact that is stated. Only its first statement counts."""
-        first = {topic(check.fact): check.error for check in reversed(checks) if check.fact}
-        return [first[topic(fact)] for fact in self.facts if topic(fact) in first]
+        first = {check.fact.topic: check.error for check in reversed(checks) if check.fact}
+        return [first[fact.topic] for fact in self.facts if fact.topic in first]
 
     def reward(self, text: str) -> float:
         """A soft F1, from 0 to 1: due facts earn their Gaussian scores, and all text costs.
@@ -46,11 +46,6 @@ class Caption:
         earned = float(gaussian(self.errors(checks)).sum())
         statements = max(len(checks), len(self.facts) * len(text) / (2 * len(self.text)))
         return 2 * earned / (statements + len(self.facts))
-
-
-def topic(fact: Fact) -> tuple[str, frozenset[int]]:
-    """The same for a pair in either order."""
-    return fact.metric.key, frozenset(fact.channels)
 
 
 def draw_caption(

@@ -48,12 +48,6 @@ def check_reply(series: Channels, question: str, reply: str) -> list[Check]:
     return list(map(_check, read_statements(series, reply, topic))) or [Check(reply)]
 
 
-def check_answer(series: Channels, question: str, answer: str) -> Check:
-    """The check of what was asked for alone. `check_reply` has whatever else the answer states."""
-    known = match_question(series, question)
-    return Check(answer) if known is None else _check_known(known.fact, answer)[0]
-
-
 def check_caption(series: Channels, caption: str) -> list[Check]:
     """A check for each stated value, and an unchecked one for each stretch of other text."""
     return list(map(_check, read_statements(series, caption)))

@@ -14,7 +14,7 @@ from tsrt.align.metrics import METRICS, Channels, Fact, Metric
 
 Token = str | int  # a word or a mark, or a channel's index
 
-_PLACEHOLDER = re.compile(r"<ts>\s*</ts>")
+PLACEHOLDER = re.compile(r"<ts>\s*(?:</ts>|<ts/>)")
 _TOKEN = re.compile(r"\w+(?:-\w+)*|\S")
 _FILLER = frozenset(
     """what whats the a an of for between across this these it its there is are was be has have
@@ -46,7 +46,7 @@ _SLOT = "{}"
 
 def match_question(series: Channels, text: str, topic: tuple[int, ...] = ()) -> Question | None:
     """The known question that `text` asks, or None unless that is certain."""
-    words = _FORMAT.sub(" ", _PLACEHOLDER.sub(" ", text))
+    words = _FORMAT.sub(" ", PLACEHOLDER.sub(" ", text))
     if _NOT_A_VALUE.match(words):
         return None
     fact = match_fact(series, _OPENING.sub("", words), whole_questions=True, topic=topic)

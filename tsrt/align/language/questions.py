@@ -135,8 +135,8 @@ def draw_questions(
     for _, metric, channels in sorted(turns, key=lambda turn: turn[0]):
         if len(questions) == count:
             break
-        fact, topic = Fact(series, metric, channels), (metric.key, frozenset(channels))
-        if topic not in asked and is_worth_asking(fact):
-            asked.add(topic)
+        fact = Fact(series, metric, channels)
+        if fact.topic not in asked and is_worth_asking(fact):
+            asked.add(fact.topic)
             questions.append(Question(word_question(fact, rng, held_out), fact))
     return questions

@@ -11,7 +11,7 @@ from tsrt.data.tasks import Floats
 from tsrt.errors import InputError, whole_number
 
 LENGTHS = (64, 160)
-MAX_CHANNELS = 4
+DRAWN_CHANNELS = 4
 SHORTEST = 16
 _NAMES = """
     load price sales demand supply wind rain heat flow speed power voltage current pressure humidity
@@ -24,7 +24,7 @@ _NAMES = """
 def synthetic(
     rng: Generator,
     lengths: tuple[int, int] = LENGTHS,
-    max_channels: int = MAX_CHANNELS,
+    max_channels: int = DRAWN_CHANNELS,
     min_channels: int = 1,
 ) -> Channels:
     """Channels mix a pattern of their own with a shared one, which each may see early or late."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tsrt.align.language.synthesis import LENGTHS, MAX_CHANNELS, SHORTEST, draw_size
+from tsrt.align.language.synthesis import DRAWN_CHANNELS, LENGTHS, SHORTEST, draw_size
 from tsrt.align.language.wordings import pick
 from tsrt.align.metrics import Channels, as_channels
 from tsrt.errors import InputError
@@ -41,23 +41,22 @@ class Windows:
         self,
         rng: np.random.Generator,
         lengths: tuple[int, int] = LENGTHS,
-        max_channels: int = MAX_CHANNELS,
-        min_channels: int = 1,
+        max_channels: int = DRAWN_CHANNELS,
     ) -> Channels:
         """A window is shorter than `lengths` asks only where its series is."""
         for _ in range(_ATTEMPTS):
-            length, width = draw_size(rng, lengths, min_channels, max_channels)
+            length, width = draw_size(rng, lengths, 1, max_channels)
             whole = pick(rng, pick(rng, self.files))
             start = rng.integers(max(whole.values.shape[1] - length, 0) + 1)
             window = whole.values[:, start : start + length]
             usable = np.fmin.reduce(window, axis=1) < np.fmax.reduce(window, axis=1)
             usable &= np.isnan(window).mean(1) < 0.5
             rows = rng.permutation(np.flatnonzero(usable))[:width]
-            if len(rows) >= min_channels:
+            if len(rows):
                 return Channels(window[rows], tuple(whole.names[row] for row in rows))
         raise InputError(
-            f"Found no window with {min_channels} or more channels that vary and are mostly "
-            "observed. Give other files, or choose other columns."
+            "Found no window with channels that vary and are mostly observed. Give other files, "
+            "or choose other columns."
         )
 
 

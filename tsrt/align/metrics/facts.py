@@ -52,6 +52,11 @@ class Fact:
         return tuple(self.series.names[index] for index in self.channels) or self.series.names
 
     @property
+    def topic(self) -> tuple[str, frozenset[int]]:
+        """The same for a pair in either order."""
+        return self.metric.key, frozenset(self.channels)
+
+    @property
     def decimals(self) -> int:
         fixed = self.metric.scale.decimals
         return level_decimals(self._measure(self.metric.scale.unit)) if fixed is None else fixed

@@ -135,7 +135,7 @@ _of_all("widest_channel", "The channel with the highest standard deviation.", CH
         "channel with the highest variance|channel with the largest standard deviation",
         "Which channel has the highest variance?|Which channel varies most?")
 _of_all("smoothest_channel", "The channel with the highest autocorrelation at lag 1.", CHANNEL,
-        _highest(lambda p: p.autocorrelation(1)),
+        _highest(lambda p: p.autocorrelation),
         "smoothest channel|most autocorrelated channel|channel that is smoothest",
         "Which channel is smoothest?")
 _of_all("rising_channel", "The channel with the highest correlation with time.", CHANNEL,

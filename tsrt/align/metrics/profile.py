@@ -92,11 +92,11 @@ class Profile:
         """What a straight line leaves of the z-scores."""
         return self.z - self.trend * self.time.z
 
-    def autocorrelation(self, lag: int) -> float:
+    @property
+    def autocorrelation(self) -> float:
+        """At lag 1."""
         z = self.in_place(self.z)
-        if not self.changes.count or lag >= len(z):
-            return np.nan
-        return float(z[lag:] @ z[:-lag]) / self.count
+        return float(z[1:] @ z[:-1]) / self.count if self.changes.count else np.nan
 
     @cached_property
     def transform(self) -> NDArray[np.complex128]:

@@ -21,7 +21,6 @@ COLUMNS = ("metric", "channel", "other", "value", "which")
 
 def describe_corpus(corpus: "Corpus", keys: Sequence[str]) -> pd.DataFrame:
     """The id columns, then `COLUMNS`. `which` is the channel that is picked, or a step's time."""
-    ids = corpus.keys.rename(columns={name: f"{name}_id" for name in COLUMNS})
     rows: list[tuple[Any, ...]] = []
     owners: list[int] = []
     with progress_bar("Describing", len(corpus.stretches)) as advance:
@@ -32,8 +31,13 @@ def describe_corpus(corpus: "Corpus", keys: Sequence[str]) -> pd.DataFrame:
             advance(1)
     if not rows:
         raise InputError(NEEDS_CHANNELS)
-    found = pd.DataFrame(rows, columns=list(COLUMNS))
-    return pd.concat([ids.take(owners).reset_index(drop=True), found], axis=1)
+    return with_ids(pd.DataFrame(rows, columns=list(COLUMNS)), corpus.keys, owners)
+
+
+def with_ids(table: pd.DataFrame, keys: pd.DataFrame, owners: list[int]) -> pd.DataFrame:
+    """Each row after its owner's keys. A key that is named as one of the columns gets `_id`."""
+    ids = keys.rename(columns={name: f"{name}_id" for name in table})
+    return pd.concat([ids.take(owners).reset_index(drop=True), table], axis=1)
 
 
 def _rows(series: Channels, keys: Sequence[str], times: pd.Index) -> Iterator[tuple[Any, ...]]:

@@ -161,11 +161,11 @@ _define("seasonality", "The strongest cycle's share of the detrended variance, f
 _define("spectral_entropy", "The entropy of the detrended periodogram, from 0 to 1.", FRACTION,
         lambda p: p.cycle.entropy, "spectral entropy|entropy of the spectrum")
 _define("autocorrelation", "The autocorrelation at lag 1, from -1 to 1.", CORRELATION,
-        lambda p: p.autocorrelation(1),
+        lambda p: p.autocorrelation,
         "autocorrelation|lag-1 autocorrelation|serial correlation|one-step autocorrelation",
         "How autocorrelated is {a}?")
 _define("change_autocorrelation", "The changes' autocorrelation at lag 1.", CORRELATION,
-        lambda p: p.changes.autocorrelation(1),
+        lambda p: p.changes.autocorrelation,
         "autocorrelation of the changes|autocorrelation of the differences")
 _define("memory", "The first lag whose autocorrelation is below 1/e.", COUNT, _memory,
         "decorrelation time|decorrelation lag")

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from tsrt.align.encoding import Encoding, encode, project
 from tsrt.align.language import Caption, Question, Windows, draw_caption, draw_questions, synthetic
+from tsrt.align.language.matching import named_channels
 from tsrt.align.metrics import METRICS, Channels, select_metrics
 from tsrt.align.projector import SoftTokens
-from tsrt.align.prompts import Prompter, mentioned
+from tsrt.align.prompts import Prompter
 from tsrt.align.training.recipe import LanguageConfig, Recipe
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
@@ -84,9 +85,8 @@ class Teacher:
         return self._encoder
 
     def series(self, rng: np.random.Generator) -> Channels:
-        data, draw = self.recipe.data, synthetic
-        if self.windows and rng.random() < data.from_files:
-            draw = self.windows.draw
+        data, windows = self.recipe.data, self.windows
+        draw = windows.draw if windows and rng.random() < data.from_files else synthetic
         return draw(rng, (data.shortest, data.longest), data.max_channels)
 
     def tasks(self, draws: Sequence[Draw], replica: Replica) -> list[Task]:
@@ -132,7 +132,8 @@ class Teacher:
             if task.donor and isinstance(task.asked, Question):
                 cue = prompter.cue(tokens[task.donor], task.asked.fact.channels)
             else:
-                cue = prompter.cue(tokens[task.lesson], mentioned(task.prompt, task.lesson.series))
+                named = named_channels(task.prompt, task.lesson.series.names)
+                cue = prompter.cue(tokens[task.lesson], named)
             prompts.append((*start(task.lesson), question(task.prompt), *cue))
         return prompts, tokens
 

@@ -5,12 +5,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+from tsrt.align import MAX_CHANNELS
 from tsrt.align.metrics import select_metrics
 from tsrt.errors import InputError
 from tsrt.training.config import GRPOConfig, Lora, Settings, TrainingConfig, within
 
 SHIPPED = ("paper", "cpu")
-MAX_CHANNELS = 32
 MAX_LENGTH = 16_384
 
 

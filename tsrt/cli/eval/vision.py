@@ -36,7 +36,7 @@ def command(
         list[str] | None, _axis("sf-all, sf-half, ex-half, masking, or none. Default: all four.")
     ] = None,
     validation: shared.Validation = None,
-    as_cases: AsCases = None,
+    cases: AsCases = None,
     horizon: shared.Horizon = None,
     holdout: Annotated[
         float | None, shared.forecasting_option("Final steps or share to test on. Default: 0.2.")
@@ -53,13 +53,13 @@ def command(
     precision: Precision = "auto",
 ) -> None:
     """Train and test every combination on FILE, with time and parameter counts."""
-    if holdout is None and not holds_cases(file, as_cases):
+    if holdout is None and not holds_cases(file, cases):
         holdout = DEFAULT_HOLDOUT
     settings = given(
         horizon=horizon, context_length=context_length or None, holdout=holdout, period=period
     )
     settings |= given(training_windows=training_windows, scored_windows=scored_windows)
-    task = shared.read_task(file, options, as_cases, validation, settings, test)
+    task = shared.read_task(file, options, cases, validation, settings, test)
 
     from tsrt.study.grid import Grid, run_study
     from tsrt.study.plot import plot_study

@@ -61,7 +61,7 @@ def command(
         str | None, typer.Option(help=f"{METHODS}. Default: uvh, or line to classify.")
     ] = None,
     validation: Validation = None,
-    as_cases: AsCases = None,
+    cases: AsCases = None,
     horizon: Horizon = None,
     context_length: Annotated[
         int | None, forecasting_option("The look-back: steps in an image.")
@@ -90,7 +90,7 @@ def command(
         training_windows=training_windows,
         scored_windows=scored_windows,
     )
-    task = read_task(file, options, as_cases, validation, settings)
+    task = read_task(file, options, cases, validation, settings)
 
     from tsrt.study.fitting import Run
     from tsrt.study.recipe import Recipe
@@ -113,13 +113,13 @@ def command(
 def read_task(
     file: Path,
     options: ReadOptions,
-    as_cases: bool | None,
+    cases: bool | None,
     validation: float | None,
     forecasting: dict[str, Any],
     test: Path | None = None,
 ) -> "Task":
     """To classify FILE's cases, or to forecast its series with the `forecasting` options given."""
-    if holds_cases(file, as_cases):
+    if holds_cases(file, cases):
         if forecasting:
             flag = f"--{next(iter(forecasting)).replace('_', '-')}"
             raise InputError(
@@ -127,13 +127,13 @@ def read_task(
                 "--table."
             )
         files = [read_case_file(path, options) for path in (file, test) if path]
-        for cases in files:
-            if cases.classes is None:
-                raise InputError(f"{cases.source} has no class labels. Give labelled cases.")
+        for one in files:
+            if one.classes is None:
+                raise InputError(f"{one.source} has no class labels. Give labelled cases.")
 
         from tsrt.study.classifying import Classifying
 
-        pairs = [(cases.series, cases.labels) for cases in files]
+        pairs = [(one.series, one.labels) for one in files]
         held_out = pairs[1] if test else None
         return Classifying(*pairs[0], test=held_out, **given(validation=validation))
     if "horizon" not in forecasting:
