@@ -294,3 +294,12 @@ def test_a_folder_never_chooses_a_server(local, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(stored | {"hub_llm": "unknown://server"}))
     with pytest.raises(tsrt.InputError, match="names a server"):
         tsrt.ContextForecaster.from_pretrained(tmp_path)
+
+
+def test_saving_again_leaves_nothing_of_the_last_language_model(tmp_path):
+    coco = tsrt.ContextForecaster.from_pretrained(SAVED)
+    coco.save_pretrained(tmp_path)
+    (shard := tmp_path / "llm" / "model-00001-of-00002.safetensors").touch()
+    coco.save_pretrained(tmp_path)
+    assert not shard.exists()
+    tsrt.ContextForecaster.from_pretrained(tmp_path)

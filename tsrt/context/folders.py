@@ -12,7 +12,7 @@ from tsrt.errors import InputError
 from tsrt.files import atomic_file, atomic_folder
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.llm import load_pretrained
-from tsrt.models.checkpoints import CONFIG, FORMAT_KEY, FORMAT_VERSION, read_config
+from tsrt.models.checkpoints import CONFIG, FORMAT_KEY, FORMAT_VERSION, MODEL_FILES, read_config
 from tsrt.training.config import Settings, within
 
 KIND = "context-forecaster"
@@ -87,16 +87,16 @@ def write_folder(
     source = None if llm is None or "://" in llm else own_llm(llm).name
     if source is None and (path / LLM).exists():
         raise InputError(f"{folder} holds another language model. Give another folder.")
+    forecaster.save_pretrained(path / FORECASTER)  # first, since it may be refused
     if source is not None and Path(source).expanduser().is_dir():
         write_llm(path / LLM, *load_pretrained(source))
     elif source is not None:
         saved = replace(saved, hub_llm=str(source))
-    forecaster.save_pretrained(path / FORECASTER)
     write_config(path, saved)
 
 
 def write_llm(folder: Path, model: Any, tokenizer: Any, **options: Any) -> None:
-    with atomic_folder(folder) as draft:
+    with atomic_folder(folder, MODEL_FILES) as draft:
         model.save_pretrained(draft, **options)
         tokenizer.save_pretrained(draft)
 

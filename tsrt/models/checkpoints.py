@@ -21,7 +21,7 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 FORMAT_KEY, FORMAT_VERSION = "tsrt_format_version", 1
 ADAPTER_CONFIG = "adapter_config.json"
 # What loaders would read beside a new model's files, or in their place, if it were left.
-_STALE = (
+MODEL_FILES = (
     WEIGHTS,
     f"{WEIGHTS}.index.json",
     "model-*-of-*.safetensors",
@@ -140,7 +140,7 @@ def check_destination(folder: str | PathLike[str], kind: str | None) -> None:
     if kind and (path / CONFIG).exists() and not (path / ADAPTER_CONFIG).exists():
         taken = kind_of(read_config(path)) != kind
     else:
-        taken = any(any(path.glob(name)) for name in (CONFIG, ADAPTER_CONFIG, *_STALE))
+        taken = any(any(path.glob(name)) for name in (CONFIG, ADAPTER_CONFIG, *MODEL_FILES))
     if taken:
         raise InputError(
             f"{folder} already holds another model, which would be lost. Give a new folder."
@@ -150,7 +150,7 @@ def check_destination(folder: str | PathLike[str], kind: str | None) -> None:
 def saving(folder: str | PathLike[str], kind: str | None) -> AbstractContextManager[Path]:
     """A draft that on success replaces the model of that kind in `folder`, if there is one."""
     check_destination(folder, kind)
-    return atomic_folder(folder, _STALE)
+    return atomic_folder(folder, MODEL_FILES)
 
 
 def write_checkpoint(
