@@ -72,7 +72,7 @@ def answer(
     if file is None:
         keys, found = pd.DataFrame(index=[0]), [_parse(series or ())]
     else:
-        corpus = read_corpus(file, options, cases)
+        corpus = read_corpus(file, options, cases, keep="rows")
         keys, found = corpus.keys, sources(corpus)
     if last:
         found = [Channels(one.values[:, -last:], one.names) for one in found]

@@ -120,6 +120,11 @@ def test_planted_structure_is_found():
     assert math.isnan(tsrt.describe(0.1 * t[:100])["period"])
 
 
+def test_a_frame_is_read_as_a_file_is():
+    frame = pd.DataFrame({"date": [20240104, 20240103, 20240102, 20240101], "x": [None, 3, 2, 5]})
+    assert tsrt.describe(frame, "first,length,missing") == {"first": 5, "length": 4, "missing": 1}
+
+
 def test_every_container_gives_the_same():
     import torch
 
@@ -151,7 +156,9 @@ def test_every_container_gives_the_same():
         (["a"], {}, "real numbers"),
         ({"a": 1}, {}, "must be a list"),
         (np.zeros((2, 2, 2)), {}, "third axis"),
-        (np.zeros((50, 1)), {}, "transpose"),
+        (np.zeros((50, 1)), {}, "one step each. Time is the last axis"),
+        (pd.DataFrame({"id": list("aabb"), "x": [1, 2, 4, 3]}), {}, r"groupby\(\['id'\]\)"),
+        (pd.DataFrame({"word": list("abc")}), {}, "a dict of them"),
         (np.zeros((5000, 3)), {}, "4,096 channels"),
         (np.broadcast_to(0.0, 10**9), {}, "over the limit"),
         ([[1, 2], [3, 4]], {"names": ["a", "a"]}, "named 'a'"),

@@ -10,7 +10,8 @@ import numpy as np
 
 from tsrt.align.metrics.profile import Profile, first_highest
 from tsrt.data.nesting import is_sequence
-from tsrt.data.tasks import Floats, as_floats
+from tsrt.data.tasks import Floats, as_floats, refuse_column
+from tsrt.data.wording import listed
 from tsrt.errors import InputError
 
 MAX_CHANNELS = 4096
@@ -93,7 +94,9 @@ def as_channels(series: Any, names: Sequence[Any] | None = None) -> Channels:
     length = max(map(len, rows), default=0)
     if length == 0:
         raise InputError("The series is empty. Give it at least one value.")
-    if len(rows) > MAX_CHANNELS or (length == 1 < len(rows) and own_names is None):
+    if own_names is None:
+        refuse_column(len(rows), length, "series")
+    if len(rows) > MAX_CHANNELS:
         raise InputError(
             f"The series has {len(rows):,} channels of length {length:,}. Time is the last axis, "
             f"and the limit is {MAX_CHANNELS:,} channels: transpose it, or give fewer."
@@ -119,10 +122,7 @@ def _rows(series: Any) -> tuple[Any, Sequence[Any] | None]:
     if isinstance(series, Channels):
         return series.values, series.names
     if hasattr(series, "columns"):
-        numeric = series.select_dtypes(["number", "bool"], exclude="timedelta")
-        if numeric.columns.empty:
-            raise InputError("The data frame has no numeric column. Each one is a channel.")
-        return [column for _, column in numeric.items()], list(numeric.columns)
+        return _read_frame(series)
     names = None
     if isinstance(series, Mapping):
         rows, names = list(series.values()), list(series)
@@ -136,6 +136,27 @@ def _rows(series: Any) -> tuple[Any, Sequence[Any] | None]:
     if len(rows) <= MAX_CHANNELS and not all(map(is_sequence, rows)):
         raise InputError("Each of a series' channels must be a list or an array of numbers.")
     return rows, names
+
+
+def _read_frame(frame: Any) -> tuple[Floats, Sequence[Any]]:
+    """As the commands read a file. Arrays need none of the reader's libraries."""
+    from tsrt.data.reader import read_panel
+
+    try:
+        panel = read_panel(frame, keep="rows")
+    except InputError as error:
+        raise InputError(
+            f"{error} This call takes no options for reading: to use columns as they stand, "
+            "pass a dict of them."
+        ) from error
+    if len(panel.series) > 1:
+        ids = list(panel.ids)
+        mend = f"each part of df.groupby({ids})" if set(ids) <= set(frame.columns) else "each"
+        raise InputError(
+            f"The data frame holds {len(panel.series):,} series, by {listed(ids)}. Pass {mend} "
+            "alone, or to use columns as they stand, a dict of them."
+        )
+    return panel.series[0].values, panel.series[0].targets
 
 
 def _labels(names: Sequence[Any] | None, count: int) -> tuple[str, ...]:
