@@ -21,6 +21,7 @@ from tsrt.cli.options import (
 from tsrt.cli.tables import File, Out, Plot, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
+from tsrt.data.wording import counted
 from tsrt.errors import InputError, whole_number
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def command(
         job = BulkForecast(
             options, horizon, levels, model, device, precision, context_length, allow_negative
         )
-        note(f"Wrote {forecast_on_ray(job, file, out, ray):,} rows to {out}.")
+        note(f"Wrote {counted(forecast_on_ray(job, file, out, ray), 'row')} to {out}.")
         return
 
     check_outputs(file, future, *notes or (), out=out, plot=plot)
