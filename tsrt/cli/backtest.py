@@ -21,6 +21,7 @@ from tsrt.cli.options import (
 )
 from tsrt.cli.tables import File, Out, Plot, check_outputs, reads_table, write_table
 from tsrt.data.options import ReadOptions
+from tsrt.names import DEFAULT_FORECASTER
 
 _origins = help_panel("Origins")
 
@@ -53,7 +54,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Also write every forecast.")
     ] = None,
     plot: Plot = None,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     period: Period = None,
     device: Device = "auto",
     precision: Precision = "auto",

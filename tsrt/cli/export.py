@@ -9,6 +9,7 @@ import typer
 from tsrt.cli.options import Device, Model, help_panel
 from tsrt.cli.terminal import note
 from tsrt.errors import InputError
+from tsrt.names import DEFAULT_FORECASTER
 
 command = typer.Typer(help="Export a model to ONNX, TensorRT or vLLM.", no_args_is_help=True)
 
@@ -29,7 +30,7 @@ Horizon = Annotated[int | None, _fixed("Steps that one pass forecasts.")]
 @command.command()
 def onnx(
     out: Out,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     triton_repository: Repository = None,
     length: Length = None,
     period: Period = None,
@@ -46,7 +47,7 @@ def onnx(
 @command.command()
 def tensorrt(
     out: Out,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"], typer.Option(help="Of the matrix products.")
     ] = "float32",

@@ -23,6 +23,7 @@ from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
 from tsrt.data.wording import counted
 from tsrt.errors import InputError, whole_number
+from tsrt.names import DEFAULT_FORECASTER
 
 if TYPE_CHECKING:
     from tsrt.context.cases import Context
@@ -71,7 +72,7 @@ def command(
     text_tokens: Annotated[
         int | None, _text_option("The most text in a prompt. The oldest is cut.", metavar="N")
     ] = None,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     period: Period = None,
     device: Device = "auto",
     precision: Precision = "auto",

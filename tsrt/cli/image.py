@@ -15,6 +15,7 @@ from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
 from tsrt.errors import InputError
 from tsrt.files import atomic_file
+from tsrt.names import ImagingMethod
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from tsrt.data.tasks import Floats
 
 MAX_PANELS = 24
-MethodName = Literal["line", "uvh", "mvh", "stft", "wavelet", "filterbank", "gaf", "rp", "all"]
+MethodName = Literal[ImagingMethod, "all"]
 
 # Each method's title, horizontal and vertical axis, and colour map.
 _LEGENDS = {

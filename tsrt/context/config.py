@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from tsrt.context.prompts import PromptStyle
+from tsrt.names import DEFAULT_FORECASTER
 from tsrt.training.config import GRPOConfig, Settings, TrainingConfig, within
 
 SHIPPED = {path.stem: path for path in Path(__file__).with_name("configs").glob("*.toml")}
-DEFAULT_LLM, DEFAULT_FORECASTER = "Qwen/Qwen3-4B-Instruct-2507", "amazon/chronos-2"
+DEFAULT_LLM = "Qwen/Qwen3-4B-Instruct-2507"
 SAMPLES, MAX_SAMPLES, TEXT_TOKENS, MAX_TEXT_TOKENS = 5, 256, 1024, 1_000_000
 STAGES = ("warm_start", "grpo", "tuning")
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from tsrt.context import folders
 from tsrt.context.cases import Case
-from tsrt.context.config import DEFAULT_FORECASTER, CocoConfig
+from tsrt.context.config import CocoConfig
 from tsrt.context.covariates import COVARIATES, refine
 from tsrt.context.forecaster import ContextForecaster
 from tsrt.context.language import forecast_gains
@@ -27,6 +27,7 @@ from tsrt.errors import InputError, warn, whole_number
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.provenance import seen_steps
 from tsrt.llm import LLM
+from tsrt.names import DEFAULT_FORECASTER
 from tsrt.progress import progress_bar
 
 BASELINE = "numbers only"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsrt.context import folders, frames
 from tsrt.context.cases import MAX_HORIZON, Case, Context, cases_of, named
-from tsrt.context.config import DEFAULT_FORECASTER, DEFAULT_LLM, SAMPLES, TEXT_TOKENS
+from tsrt.context.config import DEFAULT_LLM, SAMPLES, TEXT_TOKENS
 from tsrt.context.covariates import refine
 from tsrt.context.folders import is_context_folder
 from tsrt.context.prompts import PromptStyle
@@ -21,6 +21,7 @@ from tsrt.errors import InputError, warn, whole_number
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.frames import with_median
 from tsrt.llm import LLM, load
+from tsrt.names import DEFAULT_FORECASTER
 
 Trust = Literal["auto", "full"]
 __all__ = ["ContextForecast", "ContextForecaster", "Trust", "is_context_folder"]

@@ -19,6 +19,7 @@ from tsrt.forecast.quantiles import check_levels
 from tsrt.forecast.regression import forecast_with_regression
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.hardware import resolve_device, resolve_precision
+from tsrt.names import DEFAULT_FORECASTER
 
 MAX_RESULT_VALUES = 1_000_000_000
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Forecaster:
     @classmethod
     def from_pretrained(
         cls,
-        name: str | PathLike[str] = "amazon/chronos-2",
+        name: str | PathLike[str] = DEFAULT_FORECASTER,
         device: str | torch.device = "auto",
         precision: str = "auto",
         *,

@@ -29,9 +29,9 @@ from tsrt.data.wording import listed
 from tsrt.errors import InputError, collecting_warnings, first_line, warn
 from tsrt.files import atomic_folder
 from tsrt.forecast.frames import add_forecast, value_columns, with_median
+from tsrt.names import DEFAULT_FORECASTER
 from tsrt.progress import progress_bar
 from tsrt.serve.cluster import connected, gpus_for, portable
-from tsrt.serve.config import DEFAULT_MODEL
 
 SHARD_ROWS = 2_000_000
 _SHARD = "__tsrt_shard"
@@ -44,7 +44,7 @@ class BulkForecast:
     options: ReadOptions
     horizon: int
     levels: Sequence[float] = (0.1, 0.5, 0.9)
-    model: str = DEFAULT_MODEL
+    model: str = DEFAULT_FORECASTER
     device: str = "auto"
     precision: str = "auto"
     context_length: int | None = None

@@ -8,9 +8,9 @@ from ipaddress import IPv6Address, ip_address
 from typing import Literal
 
 from tsrt.errors import InputError
+from tsrt.names import DEFAULT_FORECASTER
 from tsrt.training.config import Settings, within
 
-DEFAULT_MODEL = "amazon/chronos-2"
 MIN_KEY_LENGTH = 8
 
 
@@ -31,7 +31,7 @@ class Limits(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ServeConfig(Settings):
-    model: str | None = None  # /v1/forecast; DEFAULT_MODEL if there is no other to serve
+    model: str | None = None  # /v1/forecast; Chronos-2 if there is no other to serve
     llm: str | None = None  # lets /v1/forecast read text
     encoder: str | None = None  # /v1/embed
     classifier: str | None = None  # /v1/classify
@@ -79,7 +79,7 @@ class ServeConfig(Settings):
     @property
     def forecaster(self) -> str | None:
         others = self.encoder or self.classifier or self.align
-        return self.model or (None if others and not self.llm else DEFAULT_MODEL)
+        return self.model or (None if others and not self.llm else DEFAULT_FORECASTER)
 
     @property
     def url(self) -> str:

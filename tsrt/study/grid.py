@@ -16,11 +16,12 @@ import pandas as pd
 from tsrt.errors import InputError
 from tsrt.files import atomic_file
 from tsrt.models.vision.checkpoint import read_vision_config
+from tsrt.names import ImagingMethod
 from tsrt.study.classifying import Classifying
 from tsrt.study.fitting import Run
 from tsrt.study.forecasting import Forecasting
 from tsrt.study.perturbations import perturbation
-from tsrt.study.recipe import Method, Mode, Perturbation, Recipe
+from tsrt.study.recipe import Mode, Perturbation, Recipe
 from tsrt.training.config import Settings
 
 Task = Forecasting | Classifying
@@ -33,7 +34,7 @@ class Grid(Settings):
     """With no models, methods or look-backs, the task's default."""
 
     models: tuple[str, ...] = ()
-    methods: tuple[Method, ...] = ()
+    methods: tuple[ImagingMethod, ...] = ()
     tunes: tuple[Mode, ...] = ("frozen",)
     context_lengths: tuple[int, ...] = ()
     perturbations: tuple[Perturbation, ...] = get_args(Perturbation)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+from tsrt.names import ImagingMethod
 from tsrt.training.config import MAX_BATCH_SIZE, Settings, within
 
 Mode = Literal["frozen", "norm", "mlp", "all", "scratch", "wo-lvm", "lvm2attn"]
-Method = Literal["line", "uvh", "mvh", "stft", "wavelet", "filterbank", "gaf", "rp"]
 Perturbation = Literal["sf-all", "sf-half", "ex-half", "masking"]
 
 
@@ -15,7 +15,7 @@ class Recipe(Settings):
     """None is the task's own default."""
 
     tune: Mode | None = None
-    method: Method | None = None
+    method: ImagingMethod | None = None
     epochs: int | None = within(None, 1, 100_000)
     patience: int | None = within(None)  # epochs with no new best; 0 never stops
     batch_size: int = within(32, 1, MAX_BATCH_SIZE)

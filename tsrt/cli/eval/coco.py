@@ -9,6 +9,7 @@ from tsrt.cli.options import Device, Model, Precision, given
 from tsrt.cli.tables import Out, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
+from tsrt.names import DEFAULT_FORECASTER
 
 
 @reads_table()
@@ -32,7 +33,7 @@ def command(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the LLM's answers.")] = None,
     out: Out = None,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:

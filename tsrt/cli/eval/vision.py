@@ -11,6 +11,7 @@ from tsrt.cli.tables import reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.cli.train import vision as shared
 from tsrt.data.options import ReadOptions
+from tsrt.names import ImagingMethod
 
 DEFAULT_HOLDOUT = 0.2
 
@@ -63,12 +64,12 @@ def command(
 
     from tsrt.study.grid import Grid, run_study
     from tsrt.study.plot import plot_study
-    from tsrt.study.recipe import Method, Mode, Recipe
+    from tsrt.study.recipe import Mode, Recipe
 
     grid = Grid.from_dict(
         given(
             models=model,
-            methods=get_args(Method) if "every" in (method or ()) else method,
+            methods=get_args(ImagingMethod) if "every" in (method or ()) else method,
             tunes=get_args(Mode) if "every" in (tune or ()) else tune,
             context_lengths=context_length,
             perturbations=perturbation and [name for name in perturbation if name != "none"],

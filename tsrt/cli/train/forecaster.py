@@ -10,6 +10,7 @@ from tsrt.cli.options import Device, Horizon, Known, Model, Precision, training_
 from tsrt.cli.tables import File, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
+from tsrt.names import DEFAULT_FORECASTER
 
 
 @reads_table()
@@ -41,7 +42,7 @@ def command(
     gradient_checkpointing: Annotated[bool, training_option("Trade time for memory.")] = False,
     seed: Annotated[int, training_option("Fixes the windows and the adapters' start.")] = 0,
     resume: Annotated[bool, training_option("Go on with the interrupted run in --out.")] = False,
-    model: Model = "amazon/chronos-2",
+    model: Model = DEFAULT_FORECASTER,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -12,12 +12,13 @@ from tsrt.cli.tables import reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
 from tsrt.errors import InputError
+from tsrt.names import ImagingMethod
 
 if TYPE_CHECKING:
     from tsrt.study.grid import Task
 
 MODES = "frozen, norm, mlp (and norm), all, scratch, or the ablations wo-lvm and lvm2attn"
-METHODS = "line, uvh, mvh, stft, wavelet, filterbank, gaf or rp"
+METHODS = ", ".join(get_args(ImagingMethod))
 
 
 forecasting_option = help_panel("Forecasting")
