@@ -81,10 +81,16 @@ class Drawing:
 
     def draw(self, cases: Sequence[Floats], device: torch.device | str = "cpu") -> Tensor:
         """Images [cases, views, height, width], from 0 to 1."""
-        images = torch.empty(len(cases), self.views, *self.size, device=device)
-        for members in by_length(cases):
+
+        def of_one_length(members: list[int]) -> Tensor:
             series = self.scale(torch.from_numpy(np.stack([cases[i] for i in members])))
-            images[members] = self.paint(series.to(device), gaps=bool(series.isnan().any()))
+            return self.paint(series.to(device), gaps=bool(series.isnan().any()))
+
+        if len(groups := by_length(cases)) == 1:
+            return of_one_length(groups[0])
+        images = torch.empty(len(cases), self.views, *self.size, device=device)
+        for members in groups:
+            images[members] = of_one_length(members)
         return images
 
     def for_float32(self) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tsrt.data.channels import as_case, lists_channels
 from tsrt.data.nesting import is_sequence
 from tsrt.data.tasks import Floats, as_floats
 from tsrt.data.wording import counted, listed
@@ -26,8 +27,10 @@ def make_cases(X: Any, channels: int | None = None) -> list[Floats]:
         raise InputError(f"X must be {_SHAPES}, not a {type(X).__name__}.")
     if len(X) == 0:
         raise InputError("X is empty. Give at least one case.")
-    if getattr(X, "ndim", 0) in (2, 3) and not (X.dtype == object and _is_nested(X[0])):
+    if getattr(X, "ndim", 0) in (2, 3) and not (X.dtype == object and lists_channels(X[0])):
         X = as_floats(X, "X")  # in one sweep, with one warning
+    if _is_complete(X, channels):
+        return list(X.reshape(len(X), -1, X.shape[-1]))
     cases = [_case(item, f"Case {index}") for index, item in enumerate(X)]
     if all(case.shape[1] == 1 for case in cases):
         raise InputError(f"Every case has only one step. Time is the last axis of {_SHAPES}.")
@@ -78,28 +81,17 @@ def check_labels(y: Any, count: int) -> NDArray[Any]:
     return np.array(labels.tolist()) if labels.dtype == object else labels
 
 
-def _is_nested(item: Any) -> bool:
-    if hasattr(item, "dtype") and item.dtype != object:
+def _is_complete(X: Any, channels: int | None) -> bool:
+    """Whether it is one array with nothing to trim or refuse. Case by case would outlast a GPU."""
+    if type(X) is not np.ndarray or X.dtype != np.float64 or X.ndim not in (2, 3):
         return False
-    return len(item) > 0 and all(map(is_sequence, item))
+    fits = X.shape[-1] > 1 and 0 < X[0].size <= MAX_CASE_VALUES
+    fits = fits and channels in (None, X[0].size // X.shape[-1])
+    return fits and -LARGEST <= X.min() <= X.max() <= LARGEST
 
 
 def _case(item: Any, name: str) -> Floats:
-    if hasattr(item, "columns"):
-        raise InputError(f"{name} is a data frame. Pass df.to_numpy().T, as [channels, time].")
-    if not is_sequence(item):
-        raise InputError(f"{name} is not an array. X is {_SHAPES}; for one series, pass [values].")
-    if _is_nested(item):  # channels of any lengths, which start together
-        _check_size((len(item), max(map(len, item))), name)
-        case = np.full((len(item), max(map(len, item))), np.nan)
-        for index, channel in enumerate(item):
-            values = as_floats(channel, f"{name}, channel {index},")
-            if values.ndim != 1:
-                raise InputError(f"{name}, channel {index}, has shape {values.shape}, not [time].")
-            case[index, : len(values)] = values
-    else:
-        case = np.atleast_2d(as_floats(item, name))
-        _check_size(case.shape, name)
+    case = as_case(item, name, _check_size, end_together=False)
     observed = np.flatnonzero((case == case).any(0))
     if not len(observed):
         raise InputError(f"{name} has no values. Leave it out.")
@@ -109,8 +101,6 @@ def _case(item: Any, name: str) -> Floats:
 
 
 def _check_size(shape: tuple[int, ...], name: str) -> None:
-    if len(shape) > 2:
-        raise InputError(f"{name} has shape {shape}; a case is [time] or [channels, time].")
     if shape[0] * shape[1] > MAX_CASE_VALUES:
         raise InputError(
             f"{name} has shape {shape}, over the limit of {MAX_CASE_VALUES:,} values. Cut it up."

@@ -64,9 +64,9 @@ class MomentBackbone(Backbone):
         self.lock = threading.Lock()  # a CPU pass takes every core
 
     def split(self, case: Floats) -> Iterator[Piece]:
-        known = ~np.isnan(case)
-        for channel, start in enumerate(known.argmax(1).tolist()):
-            if known[channel, start]:
+        for channel, first in enumerate(case[:, 0].tolist()):
+            start = 0 if first == first else int(np.isnan(case[channel]).argmin())
+            if start or first == first:
                 yield Piece(case[channel : channel + 1, start:], [channel], 0)
 
     def encode(self, history: Floats, owners: Indices) -> Iterator[States]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tsrt.data.channels import as_case
 from tsrt.data.nesting import is_sequence
 from tsrt.data.tasks import Floats, as_floats, refuse_column
 from tsrt.errors import InputError, warn
@@ -34,7 +35,8 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
         block = as_floats(given, "X").reshape(len(given), -1, given.shape[-1])
         cases, blocks = list(block), [block]
     else:
-        cases = blocks = [_case(item, name) for item, name in zip(given, names, strict=True)]
+        named = zip(given, names, strict=True)
+        cases = blocks = [as_case(*pair, _check_shape, end_together=True) for pair in named]
     refuse_column(sum(map(len, cases)), max(case.shape[1] for case in cases), "X")
     low, high = (
         np.concatenate([extreme.reduce(block, axis=-1).ravel() for block in blocks])
@@ -44,31 +46,7 @@ def make_cases(given: Any, names: Sequence[str] | None) -> list[Floats]:
     return cases
 
 
-def _case(item: Any, name: str) -> Floats:
-    if hasattr(item, "columns"):
-        raise InputError(f"{name} is a data frame. Pass df.to_numpy().T, as [channels, time].")
-    if not is_sequence(item):
-        raise InputError(f"{name} is not an array. To embed one series, pass [values].")
-    is_list = getattr(item, "dtype", object) == object  # noqa: E721 (a dtype, not a type)
-    if not (is_list and len(item) and all(map(is_sequence, item))):
-        values = as_floats(item, name)
-        _check_shape(values.shape, name)
-        return np.atleast_2d(values)
-
-    shape = (len(item), max(map(len, item)))
-    _check_shape(shape, name)
-    values = np.full(shape, np.nan)
-    for index, channel in enumerate(item):
-        channel = as_floats(channel, f"{name}, channel {index},")
-        if channel.ndim != 1:
-            raise InputError(f"{name}, channel {index}, has shape {channel.shape}, not [time].")
-        values[index, shape[1] - len(channel) :] = channel
-    return values
-
-
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
-    if len(shape) > 2:
-        raise InputError(f"{name} has shape {shape}; a case is [time] or [channels, time].")
     if 0 in shape:
         raise InputError(f"{name} is empty. Give it at least one value, or leave it out.")
     if shape[-1] > MAX_LENGTH or np.prod(shape) > MAX_CASE_VALUES:
