@@ -127,6 +127,18 @@ def test_regression_on_a_very_short_history(bolt, length):
         assert np.isfinite(bolt.predict([with_covariates(SERIES[0][:length], 4)], 4)).all()
 
 
+@pytest.mark.parametrize("price", [9.99, 4.1, 0.1])
+def test_a_constant_covariate_with_gaps_has_no_effect(bolt, price):
+    is_closed = np.arange(140) % 7 == 3
+    sales = np.where(is_closed, 1, 50 + np.random.default_rng(0).normal(size=140))
+    task = {
+        "target": sales,
+        "past_covariates": {"price": np.where(is_closed, np.nan, price)},
+        "future_covariates": {"price": np.full(4, 0.9 * price)},
+    }
+    np.testing.assert_allclose(bolt.predict([task], 4), bolt.predict([sales], 4))
+
+
 def test_options_that_do_not_apply_are_refused(bolt, tiny_chronos):
     with pytest.raises(InputError, match="no cross-learning"):
         bolt.predict(SERIES, 4, cross_learning=True)

@@ -46,6 +46,8 @@ def forecast_with_regression(backbone: Backbone, tasks: Sequence[Task], request:
 def _terms(covariates: Floats, length: int) -> Floats:
     """[time, terms]: each covariate and its lag, standardised on the history; 0 where missing."""
     values = np.ma.masked_invalid(covariates)
+    # Measured from a value of its own, a constant is exactly 0 and not a rounding error.
+    values = values - values[:, :length].min(axis=1, keepdims=True)
     values = values - values[:, :length].mean(axis=1, keepdims=True)
     values = (values / abs(values[:, :length]).max(axis=1, keepdims=True, fill_value=0)).filled(0)
     return np.concatenate([values, np.concatenate([values[:, :1], values[:, :-1]], axis=1)]).T
