@@ -173,6 +173,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(base, tmp_path, monkeypa
             tune(base, loads(), out=tmp_path, **options)
     with pytest.raises(InputError, match="data checksum"):
         tune(base, loads(seed=1), out=tmp_path, resume=True, **options)
+    for other in {"heat": loads(seed=1)["heat"]}, {"shift": loads(seed=1)["shift"]}:
+        with pytest.raises(InputError, match="covariates' checksum"):
+            tune(base, loads().assign(**other), out=tmp_path, resume=True, **options)
     resumed = tune(base, loads(), out=tmp_path, resume=True, **options)
     assert not changed(resumed.forecaster, tune(base, loads(), **options).forecaster)
     assert not (tmp_path / "training" / "checkpoints").exists()
@@ -203,6 +206,16 @@ def test_a_backtest_takes_the_holdout_and_other_data(tuned):
     tsrt.backtest(tuned, loads(seed=1)["load"].to_numpy(), HORIZON, start=20)
     with pytest.raises(InputError, match="Start at 2023-06-10 or later"):
         tsrt.backtest(tuned, loads(), HORIZON, target="load", start="2023-06-09")
+
+
+def test_the_holdout_starts_after_all_that_any_series_saw(base):
+    values = loads()["load"]
+    frame = pd.concat(
+        pd.DataFrame({"id": name, "step": np.arange(200) + first, "load": values + first})
+        for name, first in [("a", 0), ("b", 20)]
+    )
+    tuning = fine_tune(base, frame, HORIZON, **QUICK | {"holdout": 0.2})
+    assert tuning.holdout_start == "180"
 
 
 def test_default_origins_leave_out_what_was_seen(tuned):

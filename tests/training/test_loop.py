@@ -199,3 +199,13 @@ def test_training_leaves_the_callers_random_numbers_alone():
     state = torch.get_rng_state()
     weights_after(objective)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_run_that_was_refused_at_its_start_leaves_its_folder_free(tmp_path):
+    class Refused(Regression):
+        def validate(self):
+            raise InputError("Make validation longer.")
+
+    with pytest.raises(InputError, match="longer"):
+        weights_after(Refused(), tmp_path)
+    assert weights_after(folder=tmp_path).equal(weights_after())

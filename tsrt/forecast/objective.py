@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from tsrt.errors import InputError
 from tsrt.forecast.panels import Known, series_with
 from tsrt.forecast.splits import Split
 from tsrt.models.batching import plan_batches, stack_rows
+from tsrt.models.checkpoints import checksum
 from tsrt.models.chronos2.config import Config
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.chronos2.tokens import Tokens, tokenize
@@ -98,8 +100,10 @@ class QuantileLoss(Objective):
         digest = zlib.crc32(self.split.training_end.tobytes() + self.split.seen_end.tobytes())
         for series in self.panel.series:
             digest = zlib.crc32(series.values.tobytes(), digest)
+        columns = (column for series in self.panel.series for column in series.covariates.values())
         return {
             "data checksum": digest,
+            "covariates' checksum": checksum(pd.util.hash_array(column) for column in columns),
             "horizon": self.split.horizon,
             "context_length": self.context,
             "covariates": [str(name) for name in self.panel.covariates],

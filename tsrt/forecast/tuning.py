@@ -204,8 +204,8 @@ def _check_unseen(panel: Panel, split: Split, holdout: float) -> None:
 
 def _holdout_start(panel: Panel, split: Split) -> str:
     held = np.array([len(series) for series in panel.series]) - split.seen_end
-    is_dated = panel.calendar.clock.unit is not None
-    index = int(np.argmax(split.seen_end * (held > 0) if is_dated else split.seen_end))
+    starts = panel.calendar.shift(np.array([series.anchor for series in panel.series]), 1 - held)
+    index = max(np.flatnonzero(split.seen_end), key=lambda seen: starts[seen])
     return time_of(panel.series[index], split.seen_end[index])
 
 

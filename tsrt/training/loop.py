@@ -60,8 +60,7 @@ def train(
     path = None if folder is None else Path(folder).expanduser()
     if path is None and resume:
         raise InputError("resume needs the folder of the run.")
-    traces = (LOG, checkpoints.CHECKPOINTS, ADAPTER)
-    if path is not None and not resume and any((path / name).exists() for name in traces):
+    if path is not None and not resume and _holds_run(path):
         raise InputError(f"{path} already holds a run. Resume it, or give another folder.")
     if path is not None and config.tensorboard:
         require_extra("train", "tensorboard")
@@ -69,6 +68,12 @@ def train(
     if path is not None and resume:
         trainer.restore(path)
     return trainer.run(path, progress)
+
+
+def _holds_run(folder: Path) -> bool:
+    """A run that was refused before its first record leaves an empty log, and nothing to lose."""
+    has_log = (folder / LOG).exists() and (folder / LOG).stat().st_size > 0
+    return has_log or any((folder / name).exists() for name in (checkpoints.CHECKPOINTS, ADAPTER))
 
 
 class Trainer:
@@ -245,7 +250,7 @@ class Trainer:
             return
         state = checkpoints.read_state(found[-1])
         for key, now in self.identity.items():
-            if (then := state["identity"].get(key)) != now:
+            if (then := state["identity"].get(key, now)) != now:
                 raise InputError(
                     f"{folder} holds another run: its {key} is {then!r}, and this one's is "
                     f"{now!r}. Resume with the same model, data and settings, or use a new folder."
