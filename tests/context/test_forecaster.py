@@ -303,3 +303,16 @@ def test_saving_again_leaves_nothing_of_the_last_language_model(tmp_path):
     coco.save_pretrained(tmp_path)
     assert not shard.exists()
     tsrt.ContextForecaster.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("takes_covariates", [True, False])
+def test_text_keeps_the_floor_at_zero(takes_covariates):
+    backbone = type("Either", (Gullible,), {"takes_covariates": takes_covariates})()
+    coco, counts = (
+        scripted(backbone=backbone, trust="full"),
+        np.random.default_rng(0).poisson(2, 60),
+    )
+    for series in counts, counts * 0, np.append(0, counts + 1):  # the last one's zero is cut off
+        asked = [series], HORIZON, [0.1, 0.5], foretelling([-9])
+        assert coco.predict(*asked, context_length=60).min() == 0
+        assert coco.predict(*asked, context_length=60, allow_negative=True).min() < 0

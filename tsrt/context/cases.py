@@ -35,6 +35,7 @@ class Case:
     notes: tuple["Note", ...] = ()
     times: Any = None
     label: str = ""
+    floor: float = -np.inf  # 0 if that is the minimum of its whole history
 
     def __len__(self) -> int:
         return self.task.history.shape[1]
@@ -80,7 +81,8 @@ def cases_of(task: Task, context: Context, horizon: int, steps: int) -> list[Cas
         own = Task(task.name, task.history[kept, start:], 1, future)
         about = tuple(note for note in notes if note.target in (None, name))
         label = "" if name is None else str(name)
-        cases.append(Case(own, horizon, context.text.strip(), about, times, label))
+        floor = 0.0 if np.fmin.reduce(task.history[row]) == 0 else -np.inf
+        cases.append(Case(own, horizon, context.text.strip(), about, times, label, floor))
     return cases
 
 

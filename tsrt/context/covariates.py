@@ -76,4 +76,6 @@ def refine(
         if np.nanmin(values) == np.nanmax(values):  # with no scale, a forecaster cannot move
             quantiles = np.quantile(answers, levels, axis=0).T
         result[index] = (1 - trust) * result[index] + trust * quantiles
+        if not options.get("allow_negative"):
+            result[index] = np.maximum(result[index], cases[index].floor)
     return result
