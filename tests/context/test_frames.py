@@ -116,3 +116,11 @@ def test_bad_options_are_refused(forecast, options, message):
     code, _, err = forecast(*options)
     assert code == 2
     assert message in err
+
+
+def test_a_short_series_is_not_shown_notes_from_before_it(forecaster, llm):
+    notes = pd.DataFrame({"date": ["2001-01-01", "2024-01-01"], "text": [STRIKE, "We open today."]})
+    table = pd.DataFrame({"item_id": "A", "timestamp": DAYS[:12], "target": wave(12)})
+    ContextForecaster(forecaster, llm).predict_df(table, notes=notes, prediction_length=4)
+    assert "We open today." in llm.asked[0]
+    assert STRIKE not in llm.asked[0]

@@ -70,7 +70,7 @@ def cases_of(task: Task, context: Context, horizon: int, steps: int) -> list[Cas
     notes = [
         replace(note, step=note.step - start) if start else note
         for note in context.notes
-        if start - 1 <= note.step < end
+        if start <= note.step < end  # the age of a note from before the history is not known
     ]
     times = None if context.times is None else context.times[start:]
     cases = []

@@ -52,7 +52,8 @@ class DataSet:
             origins = np.arange(LEAST_HISTORY, len(series) - self.horizon + 1)
             for row, target in enumerate(series.targets):
                 steps = np.array([note.step for note in notes.visible(target=target)])
-                noted = steps.searchsorted(origins) > steps.searchsorted(origins - note_steps)
+                since = np.maximum(origins - note_steps, 0)
+                noted = steps.searchsorted(origins) > steps.searchsorted(since)
                 gaps = np.append(0, np.isnan(series.values[row]).cumsum())
                 whole = gaps[origins + self.horizon] == gaps[origins - 1]
                 yield index, row, len(series), origins[noted & whole]
