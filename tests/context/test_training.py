@@ -11,10 +11,12 @@ from safetensors.torch import load_file
 
 import tsrt
 from tests.context.scripted import Gullible, ScriptedLLM, foretelling
+from tsrt.cli.noted import read_data_sets
 from tsrt.context import evaluation, training
 from tsrt.context.config import CocoConfig
 from tsrt.context.language import forecast_gains
 from tsrt.context.windows import DataSet, held_out_windows, training_windows
+from tsrt.data.options import ReadOptions
 
 SAVED = Path(__file__).parents[1] / "saved" / "context-forecaster"
 HORIZON, STEPS = 3, 100
@@ -201,3 +203,13 @@ def test_bad_input_is_refused_before_any_model_loads(files, run_tsrt, arguments,
     code, _, err = run_tsrt("train", "coco", "--out=m", *arguments)
     assert code == 2
     assert message in err
+
+
+@pytest.mark.parametrize(("day_first", "step"), [(True, 31), (False, 1)])
+def test_the_order_of_dates_reaches_the_notes(files, day_first, step):
+    (notes := Path("unsure.csv")).write_text("date,text\n01/02/2024,A strike is on.\n")
+    (command,) = read_data_sets(
+        Path("shop.csv"), [notes], 3, ReadOptions(day_first=day_first), "allow"
+    )
+    for data in command, DataSet.read(TABLE, notes, 3, day_first=day_first):
+        assert data.notes[0].notes[0].step == step

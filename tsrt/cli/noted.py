@@ -41,4 +41,5 @@ def read_data_sets(
         return read_list(file, model_written)
     if not notes or horizon is None:
         raise InputError("A table needs --notes FILE and --horizon N. tsrt annotate writes notes.")
-    return [DataSet.read(read_panel(file, options), notes, horizon, model_written=model_written)]
+    panel, order = read_panel(file, options), options.day_first
+    return [DataSet.read(panel, notes, horizon, model_written=model_written, day_first=order)]

@@ -42,8 +42,11 @@ class DataSet:
     ) -> Self:
         """`data` and `notes` are files or frames. `reading` is as for `tsrt.backtest`."""
         horizon = whole_number("horizon", horizon, most=MAX_HORIZON)
+        day_first = reading.get("day_first")
+        if isinstance(data, Panel):  # read already, so the order is the notes' alone
+            reading.pop("day_first", None)
         panel = as_panel(data, None, reading)[0]
-        placed = read_notes(notes, panel, model_written)
+        placed = read_notes(notes, panel, model_written, day_first)
         return cls(str(name or Path(panel.source).stem), panel, placed, horizon)
 
     def origins(self, note_steps: int) -> Iterator[tuple[int, int, int, NDArray[np.int64]]]:
