@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -213,3 +214,15 @@ def test_the_order_of_dates_reaches_the_notes(files, day_first, step):
     )
     for data in command, DataSet.read(TABLE, notes, 3, day_first=day_first):
         assert data.notes[0].notes[0].step == step
+
+
+def test_step_2_resumes_only_with_the_same_data(files, data, monkeypatch):
+    config = replace(CocoConfig.load("tiny.toml"), warm_start=None, grpo=None)
+    with monkeypatch.context() as patch:
+        patch.setattr(training._Run, "_save", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            training.train_coco(data, "m", config)
+    for table, notes in (TABLE.assign(sales=-VALUES), NOTES), (TABLE, NOTES.assign(text="Up.")):
+        with pytest.raises(tsrt.InputError, match="the same data"):
+            training.train_coco(DataSet.read(table, notes, HORIZON), "m", config, resume=True)
+    training.train_coco(DataSet.read("shop.csv", "notes.csv", HORIZON), "m", config, resume=True)

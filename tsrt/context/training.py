@@ -23,7 +23,7 @@ from tsrt.files import atomic_file
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.provenance import record_seen
 from tsrt.llm import Chat, LocalLLM, load_pretrained
-from tsrt.models.checkpoints import CONFIG
+from tsrt.models.checkpoints import CONFIG, checksum
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.hardware import PRECISIONS, resolve_device
 from tsrt.ops.linear import float_type
@@ -124,12 +124,15 @@ class _Run:
         return self.results
 
     def _keep_settings(self) -> None:
-        """The loop checks each stage's own settings on a resume; these are the shared ones."""
+        """The loop checks each stage's own settings on a resume; here, the data and the rest."""
         shared = {k: v for k, v in asdict(self.config).items() if k not in self.config.stages()}
+        windows = checksum([self.training.places, self.validation.places])
+        shared["data checksums"] = [*(data.checksum() for data in self.training.sets), windows]
         text, path = json.dumps(shared, indent=2), self.folder / folders.RUN / "settings.json"
         if self.resume and path.exists() and path.read_text() != text:
             raise InputError(
-                f"{self.folder} holds another run. Resume with the settings in {path}."
+                f"{self.folder} holds another run. Resume with the same data, notes and holdout, "
+                f"and the settings in {path}."
             )
         if self.is_main:
             with atomic_file(path) as draft:
@@ -184,7 +187,8 @@ def _checked_folder(out: str | PathLike[str], resume: bool) -> Path:
         raise InputError(f"{out} is a file. Give a folder for the trained models.")
     if (folder / CONFIG).exists():
         raise InputError(f"{out} already holds a model. Give another folder, or remove it.")
-    if not resume and any((folder / name).exists() for name in (folders.LLM, folders.FORECASTER)):
+    traces = folders.LLM, folders.FORECASTER, f"{folders.RUN}/*/checkpoints/*"
+    if not resume and any(any(folder.glob(name)) for name in traces):
         raise InputError(f"{out} already holds a run. Resume it, or give another folder.")
     return folder
 

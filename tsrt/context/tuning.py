@@ -1,6 +1,5 @@
 """Step 2's objective: Chronos-2's quantile loss, given the language model's covariates."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,9 +45,6 @@ class CovariateLoss(Objective):
         model = pack(self.replica.whole_model(), self.replica.device, self.replica.dtype)
         total = sum(self.loss(model, batch) for batch in batches)
         return {"loss": Mean(total, sum(batch.points for batch in batches))}
-
-    def identity(self) -> Mapping[str, Any]:
-        return {"windows' checksum": zlib.crc32(self.sets["training"].places.tobytes())}
 
     def _batches(self, name: str, indices: Sequence[int]) -> list[Batch]:
         windows = {index: self.sets[name][index] for index in indices}

@@ -1,6 +1,7 @@
 """Series with their notes, cut into the windows that CoCo is trained and scored on."""
 
 import tomllib
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from tsrt.context.cases import MAX_HORIZON, Case, Context, cases_of
@@ -48,6 +50,15 @@ class DataSet:
         panel = as_panel(data, None, reading)[0]
         placed = read_notes(notes, panel, model_written, day_first)
         return cls(str(name or Path(panel.source).stem), panel, placed, horizon)
+
+    def checksum(self) -> int:
+        """Of all that a window can hold."""
+        digest = self.horizon
+        for series, notes in zip(self.panel.series, self.notes, strict=True):
+            words = repr([series.targets, *map(str, series.times(0, 2)), notes.notes]).encode()
+            columns = (pd.util.hash_array(x).tobytes() for x in series.covariates.values())
+            digest = zlib.crc32(b"".join([words, series.values.tobytes(), *columns]), digest)
+        return digest
 
     def origins(self, note_steps: int) -> Iterator[tuple[int, int, int, NDArray[np.int64]]]:
         """Each series, target and length, with the origins that have a recent note and no gap."""
