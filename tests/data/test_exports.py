@@ -98,6 +98,13 @@ def test_an_occasional_discount_is_no_heading(tmp_path, beside, options):
     np.testing.assert_array_equal(table.numbers("discount").values, discount)
 
 
+def test_a_heading_is_filled_past_a_column_that_changes_with_it(tmp_path):
+    stores = np.where(np.arange(60) % 20, "", np.repeat(list("ABC"), 20))
+    columns = {"store": stores, "region": np.repeat(list("NNS"), 20), "date": [*DAYS[:20]] * 3}
+    panel = read(saved(tmp_path, pd.DataFrame({**columns, "y": wave(60)}).to_csv(index=False)))
+    assert [one.key for one in panel.series] == [("A",), ("B",), ("C",)]
+
+
 def test_a_heading_is_filled_past_a_constant_column(tmp_path):
     months = pd.date_range("2020", periods=36, freq="MS")
     years = np.where(months.month == 1, months.year.astype(str), "")

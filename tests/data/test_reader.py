@@ -237,7 +237,7 @@ def planned(blank, **known):
     return dated(DAYS, sold=np.where(np.arange(60) < 60 - blank, wave(60), np.nan), **known)
 
 
-@pytest.mark.parametrize("blank", [1, 7, 30])
+@pytest.mark.parametrize("blank", [2, 7, 30])
 @pytest.mark.parametrize("plan", [np.arange(60) % 5 // 4, np.arange(60) // 8 + 0.99])
 def test_planned_rows_are_refused_with_the_roles_spelled_out(tmp_path, blank, plan):
     frame = planned(blank, promo=plan)
@@ -264,6 +264,28 @@ def test_a_late_sensor_is_no_plan():
         assert read(planned(30, **others), horizon=12).targets == tuple(others)
     shops = [planned(shop == "a", promo=flag).assign(shop=shop) for shop in "abc"]
     assert read(pd.concat(shops), horizon=12).targets == ("sold", "promo")
+
+
+@pytest.mark.parametrize(("blank", "targets"), [(1, ("sold", "open")), (45, ("open",))])
+def test_one_late_reading_or_a_dead_sensor_beside_a_flag_is_no_plan(blank, targets):
+    assert read(planned(blank, open=np.arange(60) % 2), horizon=12).targets == targets
+
+
+def test_sensors_named_like_steps_are_not_turned():
+    sensors = pd.DataFrame(wave(60)[:, None] + 100 * np.arange(9)).add_prefix("T")
+    assert [len(one) for one in read(sensors.assign(target=wave(60))).series] == [60]
+    with pytest.raises(InputError, match="series_in='rows' if each row"):
+        read(sensors.assign(label=np.arange(60) // 50))
+
+
+def test_a_count_named_trial_is_no_id():
+    frame = pd.DataFrame({"temp": wave(60), "trial": np.arange(60) // 6})
+    assert [len(one) for one in read(frame).series] == [60]
+
+
+def test_a_static_list_does_not_hide_the_series():
+    frame = pd.DataFrame({"item_id": ["a", "b"], "sales": [wave(50), wave(50) + 1]})
+    assert read(frame.assign(bbox=[np.arange(4.0)] * 2)).targets == ("sales",)
 
 
 def test_labelled_rows_under_steps_are_series():

@@ -31,6 +31,7 @@ from tsrt.errors import InputError
 
 # A row of steps is one channel, named by its columns joined with this. A classifier saves the name.
 _STEP_SEPARATOR = "\t"
+_CASE_NAMES = ("run", "trial")
 
 
 class Fitted(NamedTuple):
@@ -168,12 +169,12 @@ def _ids_of_steps(
         return None
     taken = [*(times.columns if times else ()), *table.find(options.targets or ())]
     free = [name for name in others if name not in taken and not finder.is_date_like(name)]
-    ids = find_ids(table, times, free) if options.ids is None else []
+    ids = find_ids(table, times, free, _CASE_NAMES) if options.ids is None else []
     if not are_steps and (numbered or times is None) and _varies(table, column, ids):
         return None
     if not are_steps and numbered and times is None and not ids:
         return None
-    if options.ids is None and not ids and (blocks := find_ids(table, None, free)):
+    if options.ids is None and not ids and (blocks := find_ids(table, None, free, _CASE_NAMES)):
         raise table.error(
             f"{blocks[0]!r} may name cases that follow one another. If so, give --id {blocks[0]}; "
             "if the table is one case, --id none."

@@ -115,27 +115,32 @@ def trim_sheet(table: Table, skipped: int) -> Table:
 def _fill_headings(table: Table) -> Table:
     """Repeat a year or an id that is written only on its first row, as merged cells are.
 
-    Such columns come first, and the next one that varies starts over at each of their values.
+    Such columns come first, and the next that varies within their rows starts over at each value.
     """
     frame, options = table.frame, table.options
     sparse = list(takewhile(lambda name: frame[name].count() <= len(frame) / 2, table.columns))
     values = set(map(folded, [*(options.targets or ()), *(options.covariates or ())]))
     if not (headings := [name for name in sparse if folded(name) not in values]):
         return table
-    later = (frame[name] for name in table.columns[len(sparse) : -1])
-    if (inner := next((column for column in later if column.nunique() > 1), None)) is None:
-        return table
-    changes = inner.ne(inner.shift()).fillna(True)
-    for name in headings:
-        written = frame[name].notna()
-        restarts = inner[written & changes].value_counts().to_numpy().max(initial=0)
-        if not written.iloc[0] or restarts <= written.sum() / 2 or inner.is_unique:
+    written = [frame[name].notna() for name in headings]
+    for name in table.columns[len(sparse) : -1]:
+        changes = frame[name].ne(frame[name].shift()).fillna(True)
+        if all(rows.iloc[0] and _starts_over(frame[name], rows, changes) for rows in written):
+            break
+        if (changes & ~np.logical_or.reduce(written)).any():
             return table
+    else:
+        return table
     table.tell(f"filled the blanks in {listed(headings)} from the cell above.")
     filled = frame.copy()
     for name in headings:
         filled[name] = frame[name].ffill()
     return table.with_frame(filled)
+
+
+def _starts_over(column: pd.Series, rows: pd.Series, changes: pd.Series) -> bool:
+    restarts = column[rows & changes].value_counts().to_numpy().max(initial=0)
+    return restarts > rows.sum() / 2 and column.nunique() > 1 and not column.is_unique
 
 
 def _filled(row: Row) -> int:

@@ -1,7 +1,7 @@
 """Which columns tell one series from another."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,6 @@ _THINGS = {
     "sensor",
     "region",
     "unit",
-    "run",
-    "trial",
 }
 _MANY_REPEATS = 0.2  # of the rows; fewer look like mistakes, unless a column explains them well
 
@@ -37,16 +35,21 @@ def is_label(table: Table, name: Hashable) -> bool:
     return all(map(str.isdigit, cells)) and any(re.match(r"0\d", cell) for cell in cells)
 
 
-def find_ids(table: Table, times: Times | None, free: Sequence[Hashable]) -> list[Hashable]:
-    """The fewest of the `free` columns that give each series one row a time."""
+def find_ids(
+    table: Table, times: Times | None, free: Sequence[Hashable], things: Collection[str] = ()
+) -> list[Hashable]:
+    """The fewest of the `free` columns that give each series one row a time.
+
+    `things` are more names under which a column of numbers may be an id.
+    """
+    possible = (n for n in free if bare(n) in (*_THINGS, *things) or is_label(table, n))
     declared = [name for name in free if bare(name) in ID_NAMES and _groups_rows(table, name)]
     if times is None:
-        return declared[:1] or [name for name in free if _comes_in_blocks(table, name)][:1]
+        return declared[:1] or [name for name in possible if _comes_in_blocks(table, name)][:1]
     if not repeats(table, declared[:1], times):
-        return declared[:1] or [name for name in free if _is_interleaved(table, name, times)][:1]
+        return declared[:1] or [n for n in possible if _is_interleaved(table, n, times)][:1]
 
-    labels = [name for name in free if _may_be_id(table, name)]
-    labels = [name for name in labels if _groups_rows(table, name)]
+    labels = [name for name in possible if _groups_rows(table, name)]
     ids, left = _needed(table, labels, times)
     if left > _MANY_REPEATS * len(table):
         numbers = [name for name in free if name not in labels and _is_roster(table, name, times)]
@@ -114,16 +117,12 @@ def _needed(table: Table, candidates: list[Hashable], times: Times) -> tuple[lis
     return ids, left
 
 
-def _may_be_id(table: Table, name: Hashable) -> bool:
-    return bare(name) in _THINGS or is_label(table, name)
-
-
 def _is_interleaved(table: Table, name: Hashable, times: Times) -> bool:
     """Whether a label's rows are each evenly spaced, as sensors' that never report at once are.
 
     So are a weekday's rows, but then the whole table is evenly spaced too.
     """
-    if not _may_be_id(table, name) or not 1 < len(table.labels(name)[1]) <= len(table) / 5:
+    if not 1 < len(table.labels(name)[1]) <= len(table) / 5:
         return False
     if not (is_id_name(name) or bare(name) in _THINGS) and evenness(times.distinct) >= 0.7:
         return False
@@ -164,8 +163,6 @@ def _persistence(table: Table, name: Hashable, times: Times) -> float:
 
 def _comes_in_blocks(table: Table, name: Hashable) -> bool:
     """Whether a label's rows stand together, or take turns, as those of stacked series do."""
-    if not _may_be_id(table, name):
-        return False
     codes, values = table.labels(name)
     if not 1 < len(values) <= len(table) / 4 or codes.min() < 0:
         return False

@@ -23,6 +23,7 @@ from tsrt.data.time_column import (
 from tsrt.data.wording import counted, listed
 
 FEWEST_NUMBERED = 8
+_SMOOTHER = 0.7  # noise is about as rough in either direction
 _SHORTEST_LIST = 4  # shorter ones are tags or coordinates
 
 
@@ -98,7 +99,9 @@ def _series_lists(table: Table, lengths: dict[Hashable, pd.Series]) -> list[Hash
         return [name for name in lengths if folded(name) in map(folded, names or ())]
 
     long = [name for name in lengths if lengths[name].mean() >= _SHORTEST_LIST]
+    least = max(length.mean() for length in lengths.values()) / 4  # less is a static feature
     numeric = [name for name in long if _holds_numbers(table.frame[name])]
+    numeric = [name for name in numeric if lengths[name].mean() >= least and not is_time_name(name)]
     others = named([*(options.time or ()), *(options.covariates or ())])
     targets = named(options.targets) or [name for name in named(["target"]) if name in long]
     targets = targets or [name for name in numeric if name not in others] or long
@@ -224,21 +227,26 @@ def _step_columns(table: Table) -> dict[Hashable, object]:
 
 def _rows_are_cases(table: Table, steps: list[Hashable], stem: str) -> bool:
     """A class beside t1, t2... One of those signs alone fits numbered sensors too."""
-    labelled = any(bare(name) in CLASS_NAMES for name in table.columns)
+    labelled = any(_holds_classes(table, name) for name in table.columns)
     timed = is_time_name(stem) or (labelled and not stem)
     if not (labelled or timed) or TimeFinder(table, steps).find() is not None:
         return False
-    if labelled and timed:
-        return True
     cells = pd.DataFrame({n: read.values[:1000] for n in steps if (read := table.numbers(n))})
     down, across = (cells.diff(axis=axis).abs().mean().mean() for axis in (0, 1))
-    if across < down:
+    # With both signs, only values that run much more smoothly down leave a doubt.
+    if down < _SMOOTHER * across if labelled and timed else across < _SMOOTHER * down:
         raise table.error(
             f"time may run across {listed(steps, 2)}, or down the rows. Give "
             f"{table.option('series_in', 'rows')} if each row is a series, or else "
             f"{table.option('series_in', 'columns')}."
         )
-    return False
+    return labelled and timed
+
+
+def _holds_classes(table: Table, name: Hashable) -> bool:
+    if bare(name) not in CLASS_NAMES:
+        return False
+    return (numbers := table.numbers(name)) is None or not np.any(numbers.values % 1 > 0)
 
 
 def _stack_steps(table: Table, steps: dict[Hashable, object]) -> Table:

@@ -26,7 +26,12 @@ def refuse_planned_rows(roles: Roles, values: Floats, ends: Ints, horizon: int |
     scheduled = np.array([_is_schedule(row) for row in values])
     lag = np.median(lags[behind], axis=1)
     fits_horizon = horizon is not None and horizon > 1 and np.all(lag == horizon)
-    if fits_horizon or (scheduled[ahead].all() and not scheduled[behind].all()):
+    # One row is a late reading, and more than the history before them is a sensor that died.
+    could_be_planned = np.all(
+        (lag >= min(horizon or 2, 2)) & (lag <= np.median(ends[behind], axis=1))
+    )
+    has_schedule = scheduled[ahead].all() and not scheduled[behind].all()
+    if fits_horizon or (could_be_planned and has_schedule):
         table = roles.table
         blank, known = (list(compress(roles.targets, which)) for which in (behind, ahead))
         both = [_option(table, "targets", blank), _option(table, "covariates", known)]
@@ -40,6 +45,8 @@ def refuse_planned_rows(roles: Roles, values: Floats, ends: Ints, horizon: int |
 def _is_schedule(values: Floats) -> bool:
     """A few levels, as a flag has; or values that stand for a while, as prices do."""
     values = values[~np.isnan(values)]
+    if len(values) < 4 * _FEW_LEVELS:
+        return False
     if len(pd.unique(values)) <= _FEW_LEVELS:
         return True
     stays = (values[1:] == values[:-1])[values[1:] != 0]  # rain and rare sales stay only at 0

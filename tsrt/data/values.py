@@ -91,7 +91,8 @@ def _check_symbols(table: Table, name: Hashable, values: Floats, groups: Codes) 
         rows = cells.index[cells["group"] == mixed.iloc[0]][:2]
         raise table.error(
             f"{listed(table.frame[name].iloc[rows])} ({table.rows(rows)}) are in different units. "
-            f"Convert them to one, or if they are of different series, give {table.option('ids')}.",
+            f"Convert them to one, leave the column out with {table.option('targets')}, or if they "
+            f"are of different series, give {table.option('ids')}.",
             column=name,
         )
 
