@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +44,15 @@ prompt = {{ style = "compact", values = 4, note_steps = 1 }}
 @pytest.fixture(scope="module")
 def data():
     return DataSet.read(TABLE, NOTES, HORIZON, name="shop")
+
+
+@pytest.fixture(scope="module")
+def trained(data, tmp_path_factory):
+    """A folder that has seen all of `data`."""
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "tiny.toml").write_text(CONFIG)
+    training.train_coco(data, folder / "coco", folder / "tiny.toml", holdout=0)
+    return folder / "coco"
 
 
 @pytest.fixture
@@ -226,3 +236,38 @@ def test_step_2_resumes_only_with_the_same_data(files, data, monkeypatch):
         with pytest.raises(tsrt.InputError, match="the same data"):
             training.train_coco(DataSet.read(table, notes, HORIZON), "m", config, resume=True)
     training.train_coco(DataSet.read("shop.csv", "notes.csv", HORIZON), "m", config, resume=True)
+
+
+def refuses_to_score(data, model, **loading):
+    with pytest.raises(tsrt.InputError, match="training saw"):
+        evaluation.evaluate_coco(data, model, **loading)
+
+
+def test_neither_model_is_scored_on_its_training_data(trained, data):
+    refuses_to_score(data, trained / "forecaster", llm=ScriptedLLM())
+    for llm in trained, trained / "llm", trained / "training/warm_start/llm":
+        refuses_to_score(data, SAVED / "forecaster", llm=llm)
+    for model, llm in (trained, ScriptedLLM()), (SAVED / "forecaster", trained):
+        with pytest.raises(tsrt.InputError, match="data that it has seen"):
+            tsrt.backtest(tsrt.ContextForecaster.from_pretrained(model, llm=llm), TABLE, HORIZON)
+
+
+def test_saving_keeps_the_record_of_training(trained, data, tmp_path):
+    own = shutil.copytree(trained, tmp_path / "own")
+    coco = tsrt.ContextForecaster.from_pretrained(own)
+    for folder in tmp_path / "copy", own:
+        coco.save_pretrained(folder)
+        assert (folder / "config.json").read_text() == (trained / "config.json").read_text()
+        refuses_to_score(data, SAVED / "forecaster", llm=folder)
+    untrained = tsrt.ContextForecaster.from_pretrained(SAVED)
+    untrained.save_pretrained(tmp_path / "copy")
+    assert not tsrt.ContextForecaster.from_pretrained(tmp_path / "copy").seen_in_training
+    with pytest.raises(tsrt.InputError, match="holds another language model"):
+        untrained.save_pretrained(own)
+
+
+def test_training_inherits_its_starting_llms_record(trained, data, files):
+    config = replace(CocoConfig.load("tiny.toml"), llm=str(trained / "llm"), grpo=None, tuning=None)
+    other = DataSet.read(pd.DataFrame({"day": DAYS, "other": -VALUES}), NOTES, HORIZON)
+    training.train_coco(other, "m", config)
+    refuses_to_score(data, "m")

@@ -1,6 +1,5 @@
 """CoCo beside its baselines, ablations and controls, on the same held-out windows."""
 
-import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,7 +24,7 @@ from tsrt.data.tasks import Floats
 from tsrt.data.wording import listed
 from tsrt.errors import InputError, warn, whole_number
 from tsrt.forecast.forecaster import Forecaster
-from tsrt.forecast.provenance import seen_steps
+from tsrt.forecast.provenance import Record, seen_steps
 from tsrt.llm import LLM
 from tsrt.names import DEFAULT_FORECASTER
 from tsrt.progress import progress_bar
@@ -130,8 +129,8 @@ def evaluate_coco(
     history = context_length or saved.context_length or CocoConfig().context_length
     history = whole_number("context_length", history, least=2)
     chosen = [held_out_windows(s, holdout, saved.prompt.note_steps, history) for s in sets]
-    chosen = [_unseen(Path(model).expanduser() / folders.SEEN, x).spread(most) for x in chosen]
     stages = _Stages(model, saved, loading)
+    chosen = [_unseen(stages.whole.seen_in_training, part).spread(most) for part in chosen]
     stages.whole.reader.prompter.warn_of_cuts([w.case for part in chosen for w in part])
 
     frames, rewards = [], []
@@ -275,12 +274,12 @@ def _shuffled(cases: Sequence[Case]) -> list[Case]:
     return shuffled
 
 
-def _unseen(path: Path, windows: Windows) -> Windows:
-    """Those whose future the training that is recorded at `path` did not see."""
-    if not path.is_file():
+def _unseen(records: Sequence[Record], windows: Windows) -> Windows:
+    """Those whose future the recorded training did not see."""
+    if not records:
         return windows
     (data,), series, origins = windows.sets, windows.places[:, 1], windows.places[:, 3]
-    seen = origins < seen_steps(json.loads(path.read_bytes()), data.panel)[series]
+    seen = origins < seen_steps(records, data.panel)[series]
     fact = f"{data.name}: training saw the future of {seen.sum():,} of the {len(seen):,} windows"
     if seen.all():
         raise InputError(f"{fact}. Use other data, or train with a holdout.")

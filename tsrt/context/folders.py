@@ -1,6 +1,7 @@
 """The saved folder: config.json, forecaster/ and, unless it is on the hub or a server, llm/."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ from tsrt.context.prompts import PromptStyle
 from tsrt.errors import InputError
 from tsrt.files import atomic_file, atomic_folder
 from tsrt.forecast.forecaster import Forecaster
+from tsrt.forecast.provenance import Record
 from tsrt.llm import load_pretrained
 from tsrt.models.checkpoints import CONFIG, FORMAT_KEY, FORMAT_VERSION, MODEL_FILES, read_config
 from tsrt.training.config import Settings, within
@@ -35,7 +37,9 @@ class Saved(Settings):
 
 class OwnLLM(NamedTuple):
     name: str | PathLike[str]
-    prompt: PromptStyle | None
+    prompt: PromptStyle | None = None
+    base: str | None = None  # what its training started from
+    seen: Sequence[Record] = ()  # and the data in that training
 
 
 def is_context_folder(name: str | PathLike[str]) -> bool:
@@ -55,44 +59,60 @@ def read_saved(folder: str | PathLike[str]) -> Saved:
     return saved
 
 
-def read_folder(folder: str | PathLike[str], has_llm: bool) -> tuple[Path, dict[str, Any]]:
-    """The forecaster's folder and the stored settings, less those of an LLM that is replaced."""
-    saved = read_saved(folder)
+def stored_settings(folder: str | PathLike[str], saved: Saved, has_llm: bool) -> dict[str, Any]:
+    """ContextForecaster's, less those of an LLM that is replaced."""
     settings: dict[str, Any] = {"trust": saved.trust, "samples": saved.samples, "seed": saved.seed}
     if not has_llm:
         settings |= {"llm": folder, "text_tokens": saved.text_tokens}
-    return Path(folder).expanduser() / FORECASTER, settings
+    return settings
 
 
 def own_llm(name: str | PathLike[str]) -> OwnLLM:
-    """An LLM's weights and, if `name` is a saved folder or its llm/, the style that it knows."""
+    """An LLM's weights and, if `name` is a saved folder or an llm/ in one, how it was trained."""
     path = Path(name).expanduser()
+    if path.match(WARM_LLM) and is_context_folder(path.parents[2]):
+        return own_llm(path.parents[2])._replace(name=path)
     if path.name == LLM and path.is_dir() and is_context_folder(path.parent):
         path = path.parent
     if not is_context_folder(path):
-        return OwnLLM(name, None)
+        return OwnLLM(name)
     saved = read_saved(path)
     if not (saved.hub_llm or (path / LLM).is_dir()):
         raise InputError(f"{path} was saved without its language model. Give one as the llm.")
-    return OwnLLM(saved.hub_llm or path / LLM, saved.prompt)
+    try:
+        seen = json.loads((path / SEEN).read_bytes()) if (path / SEEN).exists() else []
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path / SEEN}: {error}.") from error
+    return OwnLLM(saved.hub_llm or path / LLM, saved.prompt, saved.base_llm, seen)
 
 
 def write_folder(
-    folder: str | PathLike[str], saved: Saved, forecaster: Forecaster, llm: str | None
+    folder: str | PathLike[str], saved: Saved, forecaster: Forecaster, llm: OwnLLM | None
 ) -> None:
-    """`llm` is how it was named, if it was. A server's address is not kept."""
+    """`llm` is None if it was given as an object. A server's address is not kept."""
     path = Path(folder).expanduser()
     if (path / CONFIG).exists() and not is_context_folder(path):
         raise InputError(f"{folder} holds another kind of model. Give another folder.")
-    source = None if llm is None or "://" in llm else own_llm(llm).name
-    if source is None and (path / LLM).exists():
+    source = None if llm is None or "://" in str(llm.name) else llm.name
+    is_in_place = source is not None and Path(source).resolve() == (path / LLM).resolve()
+    has_stages = any((path / RUN).glob("*/"))  # evaluation would take them for this model's
+    if (source is None and (path / LLM).exists()) or (has_stages and not is_in_place):
         raise InputError(f"{folder} holds another language model. Give another folder.")
     forecaster.save_pretrained(path / FORECASTER)  # first, since it may be refused
     if source is not None and Path(source).expanduser().is_dir():
         write_llm(path / LLM, *load_pretrained(source))
     elif source is not None:
         saved = replace(saved, hub_llm=str(source))
-    write_config(path, saved)
+    write_seen(path, llm.seen if llm else [])
+    write_config(path, replace(saved, base_llm=llm.base if llm else None))
+
+
+def write_seen(folder: Path, records: Sequence[Record]) -> None:
+    if not records:
+        (folder / SEEN).unlink(missing_ok=True)
+        return
+    with atomic_file(folder / SEEN) as draft:
+        draft.write_text(json.dumps(records))
 
 
 def write_llm(folder: Path, model: Any, tokenizer: Any, **options: Any) -> None:

@@ -1,8 +1,10 @@
 """The ContextForecaster: series and text in, quantiles out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -20,6 +22,7 @@ from tsrt.data.tasks import Floats, Task
 from tsrt.errors import InputError, warn, whole_number
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.frames import with_median
+from tsrt.forecast.provenance import Record
 from tsrt.llm import LLM, load
 from tsrt.names import DEFAULT_FORECASTER
 
@@ -62,10 +65,11 @@ class ContextForecaster:
                 "folder, use ContextForecaster.from_pretrained."
             )
         self.forecaster, self.trust = forecaster, _checked_trust(trust)
-        self.llm_name = str(llm) if isinstance(llm, str | PathLike) else None
+        self._saved = folders.Saved()
+        self._own_llm: folders.OwnLLM | None = None
         if isinstance(llm, str | PathLike):
             precision = "float32" if forecaster.precision == "float32" else "auto"
-            own = folders.own_llm(llm)
+            self._own_llm = own = folders.own_llm(llm)
             llm, prompt = load(own.name, str(forecaster.device), precision), prompt or own.prompt
         if not isinstance(llm, LLM):
             raise InputError(f"llm must be a name, a folder, a URL or a tsrt.llm.LLM, not {llm!r}.")
@@ -93,23 +97,34 @@ class ContextForecaster:
         """
         given = {"trust": trust, "samples": samples, "text_tokens": text_tokens, "seed": seed}
         settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        saved = folders.Saved()
         if is_context_folder(name):
-            name, stored = folders.read_folder(name, has_llm=llm is not None)
-            settings = stored | settings
+            saved = folders.read_saved(name)
+            settings = folders.stored_settings(name, saved, has_llm=llm is not None) | settings
+            name = Path(name).expanduser() / folders.FORECASTER
         settings |= {k: v for k, v in {"llm": llm, "prompt": prompt}.items() if v is not None}
-        return cls(Forecaster.from_pretrained(name, device, precision, **options), **settings)
+        loaded = cls(Forecaster.from_pretrained(name, device, precision, **options), **settings)
+        loaded._saved = replace(saved, hub_llm=None)
+        return loaded
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write a folder for `from_pretrained`. An LLM from a folder is copied into it."""
         reader = self.reader
-        saved = folders.Saved(
+        saved = replace(
+            self._saved,
             trust=self.trust,
             samples=reader.samples,
             seed=reader.seed,
             text_tokens=reader.prompter.text_tokens,
             prompt=reader.prompter.style,
         )
-        folders.write_folder(folder, saved, self.forecaster, self.llm_name)
+        folders.write_folder(folder, saved, self.forecaster, self._own_llm)
+
+    @property
+    def seen_in_training(self) -> list[Record]:
+        """Records of the data that either model was tuned on, which no score may count."""
+        tuned = getattr(self.forecaster.model, "provenance", {}).get("seen", [])
+        return [*tuned, *(self._own_llm.seen if self._own_llm else ())]
 
     def __repr__(self) -> str:
         llm = type(self.reader.llm).__name__

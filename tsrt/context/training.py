@@ -89,7 +89,8 @@ class _Run:
                 f"Only Chronos-2 can be tuned, and {config.forecaster} is another model. Remove "
                 "the [tuning] table, and step 1 still trains against it."
             )
-        self.llm, self.tokenizer = load_pretrained(config.llm, torch.float32)
+        self.start = folders.own_llm(config.llm)
+        self.llm, self.tokenizer = load_pretrained(self.start.name, torch.float32)
         self.prompter = Prompter(config.prompt, config.text_tokens, Chat(self.tokenizer))
 
     def finish(self) -> dict[str, "Result"]:
@@ -166,8 +167,7 @@ class _Run:
             added = {"seen": known.get("seen", []) + seen, "context_length": steps}
             self.forecaster.model.provenance = {**known, **added}
         self.forecaster.save_pretrained(self.folder / folders.FORECASTER)
-        with atomic_file(self.folder / folders.SEEN) as draft:
-            draft.write_text(json.dumps(seen))
+        folders.write_seen(self.folder, [*self.start.seen, *seen])
         saved = folders.Saved(
             samples=config.samples,
             text_tokens=config.text_tokens,

@@ -45,7 +45,8 @@ class Replay:
             self.name = type(forecaster).__name__
         self.forecaster, self.known, self.horizon, self.levels = forecaster, known, horizon, levels
         model = getattr(forecaster, "model", None)
-        self.seen = getattr(model, "provenance", {}).get("seen", [])
+        tuned = getattr(model, "provenance", {}).get("seen", [])
+        self.seen = getattr(forecaster, "seen_in_training", tuned)  # a ContextForecaster's
         # tsrt's own `predict` is skipped for what it calls, which needs no copy of the history.
         self.is_ours = getattr(forecaster.predict, "__func__", None) is Forecaster.predict
         self.asked = self.context = context or options.pop("context_length", None)
