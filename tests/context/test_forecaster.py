@@ -316,3 +316,28 @@ def test_text_keeps_the_floor_at_zero(takes_covariates):
         asked = [series], HORIZON, [0.1, 0.5], foretelling([-9])
         assert coco.predict(*asked, context_length=60).min() == 0
         assert coco.predict(*asked, context_length=60, allow_negative=True).min() < 0
+
+
+def test_a_model_on_the_hub_loads_whole(tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--me--coco", "a" * 40
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    shutil.copy(SAVED / "config.json", snapshot)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+
+    def download(name, revision, allow_patterns):
+        assert (name, revision) == ("me/coco", commit)
+        for file in (file for pattern in allow_patterns for file in SAVED.glob(pattern)):
+            (copy := snapshot / file.relative_to(SAVED)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+        return str(snapshot)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    coco = tsrt.ContextForecaster.from_pretrained("me/coco", "cpu", "float32")
+    expected = json.loads((SAVED / "expected.json").read_text())
+    for one in coco, tsrt.ContextForecaster(coco.forecaster, "me/coco", trust="full"):
+        np.testing.assert_allclose(
+            one.predict([HISTORY], 2, [0.5], "up").ravel(), expected, rtol=1e-4
+        )

@@ -125,7 +125,9 @@ def evaluate_coco(
     if unknown := set(methods := [methods] if isinstance(methods, str) else methods) - {*METHODS}:
         raise InputError(f"There is no method {min(unknown)!r}. Use {listed(METHODS, 99)}.")
     most = whole_number("windows", windows, least=2)
-    saved = folders.read_saved(model) if folders.is_context_folder(model) else folders.Saved()
+    saved = folders.Saved()
+    if folders.is_context_folder(model, revision := loading.get("revision")):
+        saved = folders.read_saved(model, revision)
     history = context_length or saved.context_length or CocoConfig().context_length
     history = whole_number("context_length", history, least=2)
     chosen = [held_out_windows(s, holdout, saved.prompt.note_steps, history) for s in sets]

@@ -7,19 +7,28 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tsrt.context.config import MAX_SAMPLES, MAX_TEXT_TOKENS, SAMPLES, TEXT_TOKENS
+from tsrt.context.config import DEFAULT_LLM, MAX_SAMPLES, MAX_TEXT_TOKENS, SAMPLES, TEXT_TOKENS
 from tsrt.context.prompts import PromptStyle
-from tsrt.errors import InputError
+from tsrt.errors import InputError, first_line
 from tsrt.files import atomic_file, atomic_folder
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.provenance import Record
 from tsrt.llm import load_pretrained
-from tsrt.models.checkpoints import CONFIG, FORMAT_KEY, FORMAT_VERSION, MODEL_FILES, read_config
+from tsrt.models.checkpoints import (
+    CONFIG,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    MODEL_FILES,
+    locate,
+    read_config,
+)
+from tsrt.names import DEFAULT_FORECASTER
 from tsrt.training.config import Settings, within
 
 KIND = "context-forecaster"
 FORECASTER, LLM, RUN = "forecaster", "llm", "training"
 WARM_LLM, SEEN = f"{RUN}/warm_start/llm", f"{RUN}/seen.json"
+HUB_FILES = ("*.safetensors", "*.json", "*.jinja", "merges.txt", "tokenizer.model")  # no pickle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +51,33 @@ class OwnLLM(NamedTuple):
     seen: Sequence[Record] = ()  # and the data in that training
 
 
-def is_context_folder(name: str | PathLike[str]) -> bool:
-    has_config = (Path(name).expanduser() / CONFIG).is_file()
-    return has_config and read_config(name).get("tsrt_kind") == KIND
+def is_context_folder(name: str | PathLike[str], revision: str | None = None) -> bool:
+    """Whether `name`, here or on the hub, is a saved ContextForecaster."""
+    if "://" in str(name) or name in (DEFAULT_FORECASTER, DEFAULT_LLM):
+        return False
+    try:
+        locate(name, CONFIG, revision)
+    except InputError:  # the model's own loader says what is wrong
+        return False
+    return read_config(name, revision).get("tsrt_kind") == KIND
 
 
-def read_saved(folder: str | PathLike[str]) -> Saved:
-    stored, names = read_config(folder), [field.name for field in fields(Saved)]
+def fetched(name: str | PathLike[str], parts: Sequence[str], revision: str | None = None) -> Path:
+    """The folder, or the hub's snapshot with the subfolders `parts` in it."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    from huggingface_hub import snapshot_download
+
+    commit = locate(name, CONFIG, revision).parent.name
+    files = [CONFIG, SEEN, *(f"{part}/{file}" for part in parts for file in HUB_FILES)]
+    try:
+        return Path(snapshot_download(str(name), revision=commit, allow_patterns=files))
+    except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
+        raise InputError(f"Cannot fetch {name} from the hub: {first_line(error)}") from error
+
+
+def read_saved(folder: str | PathLike[str], revision: str | None = None) -> Saved:
+    stored, names = read_config(folder, revision), [field.name for field in fields(Saved)]
     try:
         saved = Saved.from_dict({name: stored[name] for name in names if name in stored})
     except InputError as error:
@@ -70,12 +99,13 @@ def stored_settings(folder: str | PathLike[str], saved: Saved, has_llm: bool) ->
 def own_llm(name: str | PathLike[str]) -> OwnLLM:
     """An LLM's weights and, if `name` is a saved folder or an llm/ in one, how it was trained."""
     path = Path(name).expanduser()
-    if path.match(WARM_LLM) and is_context_folder(path.parents[2]):
+    if path.match(WARM_LLM) and path.is_dir() and is_context_folder(path.parents[2]):
         return own_llm(path.parents[2])._replace(name=path)
     if path.name == LLM and path.is_dir() and is_context_folder(path.parent):
-        path = path.parent
-    if not is_context_folder(path):
+        name = path.parent
+    if not is_context_folder(name):
         return OwnLLM(name)
+    path = fetched(name, [LLM])
     saved = read_saved(path)
     if not (saved.hub_llm or (path / LLM).is_dir()):
         raise InputError(f"{path} was saved without its language model. Give one as the llm.")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -92,16 +91,17 @@ class ContextForecaster:
     ) -> Self:
         """Load a folder that `tsrt train coco` or `save_pretrained` wrote, or any forecaster.
 
-        A setting that is given replaces the folder's. Another `llm` is asked in the published
-        style. `options` are those of `Forecaster.from_pretrained`.
+        Either may be on the hub. A setting that is given replaces the folder's. Another `llm` is
+        asked in the published style. `options` are those of `Forecaster.from_pretrained`.
         """
         given = {"trust": trust, "samples": samples, "text_tokens": text_tokens, "seed": seed}
         settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         saved = folders.Saved()
-        if is_context_folder(name):
-            saved = folders.read_saved(name)
-            settings = folders.stored_settings(name, saved, has_llm=llm is not None) | settings
-            name = Path(name).expanduser() / folders.FORECASTER
+        if is_context_folder(name, revision := options.get("revision")):
+            parts = [folders.FORECASTER, *[folders.LLM] * (llm is None)]
+            folder = folders.fetched(name, parts, revision)
+            saved, name = folders.read_saved(folder), folder / folders.FORECASTER
+            settings = folders.stored_settings(folder, saved, has_llm=llm is not None) | settings
         settings |= {k: v for k, v in {"llm": llm, "prompt": prompt}.items() if v is not None}
         loaded = cls(Forecaster.from_pretrained(name, device, precision, **options), **settings)
         loaded._saved = replace(saved, hub_llm=None)
