@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from tsrt.ops import Segments, onednn, rms_norm, segment_attention
 from tsrt.ops.attention import rotary_table
 from tsrt.ops.linear import PackedLinear
+from tsrt.ops.scaling import scale_patches
 
 NAMES = ["tsrt", "eager", "torch.compile"]
 
@@ -51,6 +52,15 @@ def test_feed_forward(measure, name, rows, dtype):
 
     case = f"12 feed-forward layers, {rows} tokens, {dtype}"
     measure(case, name, call, 7, lambda y: (y - expected).abs().mean())
+
+
+@pytest.mark.parametrize("rows", [1, 1024])
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_scale_patches(measure, name, rows):
+    history, future = torch.randn(rows, 536).double().cumsum(1).split([512, 24], 1)
+    arguments = history.contiguous(), future.contiguous(), 16, 8192, True
+    calls = [lambda b=b: scale_patches(*arguments, b)[0] for b in ("cpp", "torch")]
+    contend(measure, f"scale_patches {rows} x 512", name, *calls)
 
 
 @pytest.mark.gpu
