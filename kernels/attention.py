@@ -14,7 +14,7 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
-def load_halves(
+def _load_halves(
     start: tl.tensor, rows: tl.tensor, mask: tl.tensor, HALF: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     at = start + rows[:, None] + tl.arange(0, HALF)[None, :]
@@ -24,7 +24,7 @@ def load_halves(
 
 
 @triton.jit
-def load_rotated(
+def _load_rotated(
     start: tl.tensor,
     stride: int,
     rotary: tl.tensor,
@@ -32,9 +32,9 @@ def load_rotated(
     mask: tl.tensor,
     HALF: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    low, high = load_halves(start, tokens * stride, mask, HALF)
+    low, high = _load_halves(start, tokens * stride, mask, HALF)
     if rotary is not None:
-        cos, sin = load_halves(rotary, tokens * (2 * HALF), mask, HALF)
+        cos, sin = _load_halves(rotary, tokens * (2 * HALF), mask, HALF)
         low, high = low * cos - high * sin, high * cos + low * sin
     return low, high
 
@@ -65,7 +65,7 @@ def _attend(
         present = key_slots < end
         keys = tl.load(order + key_slots, mask=present, other=0)
         key_owner = tl.load(owners + key_slots, mask=present, other=-2).to(tl.int32)
-        k_low, k_high = load_rotated(qkv + PART, 3 * PART, rotary, keys, present, HALF)
+        k_low, k_high = _load_rotated(qkv + PART, 3 * PART, rotary, keys, present, HALF)
         scores = tl.dot(q_low, tl.trans(k_low.to(dtype)), input_precision="ieee")
         scores = tl.dot(q_high, tl.trans(k_high.to(dtype)), scores, input_precision="ieee") * scale
         if bias is not None:
@@ -119,7 +119,7 @@ def segment_attention_kernel(
     qkv += head * WIDTH
     if bias is not None:
         bias += head * (2 * reach + 1) + reach
-    low, high = load_rotated(qkv, 3 * PART, rotary, tokens, live, WIDTH // 2)
+    low, high = _load_rotated(qkv, 3 * PART, rotary, tokens, live, WIDTH // 2)
     queries = low.to(qkv.dtype.element_ty), high.to(qkv.dtype.element_ty), tokens, owner
     inputs = qkv, order, owners, rotary, bias, positions
     mixed = _attend(inputs, queries, begin, end, reach, scale, PART, KEYS, False)
@@ -130,16 +130,13 @@ def segment_attention_kernel(
     tl.store(at, mixed, mask=live[:, None])
 
 
-def is_hopper() -> bool:
-    interpreted = triton.knobs.runtime.interpret
-    return interpreted or triton.runtime.driver.active.get_current_target().arch == 90
-
-
 def _tile(dtype: torch.dtype, width: int) -> tuple[int, int]:
     """Queries and keys. On an H200, 64 x 64 beat 14 other settings; elsewhere it spills."""
     if dtype == torch.float32:
         return 16, 16
-    keys = {32: 32, 64: 64, 128: 32} if is_hopper() else {32: 32, 64: 32, 128: 16}
+    interpreted = triton.knobs.runtime.interpret
+    is_hopper = interpreted or triton.runtime.driver.active.get_current_target().arch == 90
+    keys = {32: 32, 64: 64, 128: 32} if is_hopper else {32: 32, 64: 32, 128: 16}
     return 64, keys[width]
 
 

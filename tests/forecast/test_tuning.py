@@ -114,36 +114,6 @@ def test_validation_data_is_not_trained_on(base):
     assert not changed(first.forecaster, second.forecaster)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_graphs_take_the_steps_of_plain_passes(tiny_chronos, device, precision):
-    """On the CPU, a replay reruns the function on the same buffers."""
-    from tsrt.forecast.objective import QuantileLoss
-    from tsrt.models.graphs import GraphRunner
-    from tsrt.training import Lora, Trainer, TrainingConfig
-
-    panel, known = as_panel(loads(900), ["shift"], {"target": "load"})
-    sizes = {"context_length": 512, "batch_rows": 6, "validation_rows": 6}
-    config = TrainingConfig(
-        batch_size=3, learning_rate=3e-3, lora=Lora(), device=device.type, precision=precision
-    )
-
-    def steps(is_graphed):
-        model = tsrt.Forecaster.from_pretrained(tiny_chronos, "cpu").model
-        objective = QuantileLoss(model, panel, known, split_by_time(panel, 20, None, 0), **sizes)
-        trainer = Trainer(objective, config)
-        if not is_graphed:
-            objective.graphs = None
-        elif device.type == "cpu":
-            objective.graphs = GraphRunner(objective.whole_pass, device)
-            objective.graphs.capture = lambda run: (run, 0)
-        records = [trainer.step() for _ in range(10)]
-        assert not is_graphed or 1 < len(objective.graphs.graphs) < len(records)
-        return [[record["loss"], record["gradient_norm"]] for record in records]
-
-    tolerance = 1e-3 if precision == "float32" else 5e-2
-    np.testing.assert_allclose(steps(True), steps(False), rtol=tolerance)
-
-
 def test_the_loss_and_its_gradient_are_chronos_forecastings(tiny_chronos, base):
     chronos = pytest.importorskip("chronos")
     from tsrt.forecast.objective import QuantileLoss, make_batch

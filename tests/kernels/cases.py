@@ -120,15 +120,14 @@ def score_rollouts(dtype, reward, count, steps):
     (float16, 64, "rotary"),
 )
 def segment_attention(dtype, width, extra):
-    out = ops.segment_attention(
-        trained(4, 3, 12, width, dtype=dtype),
+    ops.segment_attention(
+        torch.zeros(4, 3, 12, width, dtype=dtype),
         ops.Segments.from_labels([0, 0, 1, 1]),
         rotary=torch.zeros(4, width) if "rotary" in extra else None,
         bias=torch.zeros(12, 257) if "bias" in extra else None,
         positions=torch.arange(4),
         backend="triton",
     )
-    out.backward(torch.zeros_like(out))
 
 
 @cases(

@@ -108,36 +108,6 @@ def test_gradients():
     )
 
 
-@pytest.mark.parametrize(
-    ("lengths", "width", "extras", "is_narrow"),
-    [
-        ([1, 2, 3, 4, 5] * 3, 32, False, False),
-        ([16, 17, 35], 64, True, False),
-        ([130, 1, 20], 64, True, True),
-        ([70, 3], 128, True, True),
-    ],
-)
-def test_the_kernels_gradient(triton_device, lengths, width, extras, is_narrow):
-    """Against the definition's in float64, which the test above holds to finite differences."""
-    narrow = torch.bfloat16 if triton_device.type == "cuda" else torch.float16
-    torch.manual_seed(0)
-    labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(lengths)), lengths))
-    segments = Segments.from_labels(labels).to(triton_device)
-    qkv = torch.randn(3, len(labels), 2, width, device=triton_device).transpose(0, 1)
-    qkv = qkv.to(narrow if is_narrow else torch.float32).requires_grad_()
-    options = {"scale": 0.15, "positions": torch.randint(-20, 20, [len(labels)], device=qkv.device)}
-    if extras:
-        options["rotary"] = rotary_table(options["positions"], width)
-        options["bias"] = torch.randn(2, 9, device=qkv.device)
-    grad = torch.randn_like(qkv[:, 0])
-    (found,), (expected,) = (
-        torch.autograd.grad(segment_attention(x, segments, backend=how, **options), x, grad.to(x))
-        for x, how in [(qkv, "triton"), (qkv.double(), "torch")]
-    )
-    for ours, exact in zip(found.unbind(1), expected.unbind(1), strict=True):
-        assert (ours - exact).norm() < (1e-2 if is_narrow else 1e-5) * exact.norm()
-
-
 def test_bad_arguments_are_refused():
     qkv, segments = torch.zeros(3, 3, 2, 32), Segments.from_labels([0, 0, 1])
     with pytest.raises(InputError, match="cover 3 tokens"):

@@ -1,24 +1,28 @@
 """Step 2's objective: Chronos-2's quantile loss, given the language model's covariates."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from tsrt.context.covariates import with_covariates
 from tsrt.context.reader import Reader
 from tsrt.context.trust import LEAST_ANSWERS
 from tsrt.context.windows import Window, Windows
 from tsrt.data.tasks import Floats, Task
-from tsrt.forecast.objective import PASS_TOKENS, Batch, ForecastLoss, batch_of
+from tsrt.forecast.objective import PASS_TOKENS, Batch, batch_of, quantile_loss
 from tsrt.models.batching import plan_batches
 from tsrt.models.chronos2.model import Chronos2
 from tsrt.models.layers import pack
 from tsrt.training.metrics import Mean
-from tsrt.training.objective import Draw, Work
+from tsrt.training.objective import Draw, Objective, Work
 
 
-class CovariateLoss(ForecastLoss):
+class CovariateLoss(Objective):
     """A window's answers are sampled when it is first drawn. They depend on nothing else."""
+
+    model: Chronos2
 
     def __init__(
         self, model: Chronos2, reader: Reader, training: Windows, validation: Windows
@@ -30,6 +34,9 @@ class CovariateLoss(ForecastLoss):
     def prepare(self, draws: Sequence[Draw]) -> Work:
         batches = self._batches("training", [draw.example for draw in draws])
         return Work(batches, weight=sum(batch.points for batch in batches))
+
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        return quantile_loss(model, batch, self.model.config.quantiles, self.replica.device)
 
     def validate(self) -> Mapping[str, Mean]:
         if not (count := len(self.sets["validation"])):

@@ -2,13 +2,11 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tsrt.data.panel import Panel, Series
@@ -20,13 +18,10 @@ from tsrt.models.batching import plan_batches, stack_rows
 from tsrt.models.checkpoints import checksum
 from tsrt.models.chronos2.config import Config
 from tsrt.models.chronos2.model import Chronos2
-from tsrt.models.chronos2.tokens import Tokens, pad_to_bucket, tokenize
-from tsrt.models.graphs import graphs_for
+from tsrt.models.chronos2.tokens import Tokens, tokenize
 from tsrt.models.layers import pack
-from tsrt.training.graphs import LossWithGradients, can_graph
 from tsrt.training.metrics import Mean
 from tsrt.training.objective import Draw, Objective, Work
-from tsrt.training.replica import Replica
 
 PASS_TOKENS = {"cpu": 2048, "cuda": 16_384}  # the backward pass keeps about 1 MB a token
 MAX_WINDOW_TOKENS = 65_536
@@ -39,38 +34,10 @@ class Batch(NamedTuple):
     points: int
 
 
-class ForecastLoss(Objective):
-    """Twice the pinball loss, averaged over the model's levels and summed over the points."""
+class QuantileLoss(Objective):
+    """An example is one origin of one series. Its inputs are those of a forecast from there."""
 
     model: Chronos2
-
-    def start(self, replica: Replica) -> None:
-        super().start(replica)
-        config = self.model.config
-        self.levels = torch.tensor(config.quantiles, device=replica.device)
-        self.whole_pass = LossWithGradients(partial(self._pinball, replica.model), replica)
-        graphs = graphs_for(self.whole_pass, replica.device, config.head_width)
-        self.graphs = graphs if can_graph(replica) else None
-
-    def loss(self, model: Any, batch: Batch) -> Tensor:
-        patch, tokens = self.model.config.patch, batch.tokens
-        actual = F.pad(batch.actual, (0, -batch.actual.shape[1] % patch), value=torch.nan)
-        actual = actual.reshape(-1, patch)
-        is_small = len(tokens.positions) <= PASS_TOKENS["cuda"]
-        if self.graphs and is_small and model is self.replica.model:
-            tokens = pad_to_bucket(tokens)
-            actual = F.pad(actual, (0, 0, 0, len(tokens.outputs) - len(actual)), value=torch.nan)
-            return self.whole_pass.replay(self.graphs, [actual, *tokens.flatten()])
-        return self._pinball(model, [x.to(self.levels.device) for x in (actual, *tokens.flatten())])
-
-    def _pinball(self, model: Any, inputs: list[Tensor]) -> Tensor:
-        actual, forecast = inputs[0][..., None], model(Tokens.unflatten(inputs[1:]))
-        errors = torch.where(actual.isnan(), 0, actual - forecast.float())
-        return 2 * (errors * (self.levels - (errors < 0).float())).mean(-1).sum()
-
-
-class QuantileLoss(ForecastLoss):
-    """An example is one origin of one series. Its inputs are those of a forecast from there."""
 
     def __init__(
         self,
@@ -113,6 +80,9 @@ class QuantileLoss(ForecastLoss):
             windows.append((self._narrowed(self.panel.series[owner], draw.seed), int(origin)))
         batches = self._batches(windows)
         return Work(batches, weight=sum(batch.points for batch in batches))
+
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        return quantile_loss(model, batch, self.model.config.quantiles, self.replica.device)
 
     def validate(self) -> Mapping[str, Mean]:
         batches = self._batches(self.validation)
@@ -159,6 +129,17 @@ class QuantileLoss(ForecastLoss):
             )
             for part in plan
         ]
+
+
+def quantile_loss(
+    model: Any, batch: Batch, levels: Sequence[float], device: torch.device
+) -> Tensor:
+    """Twice the pinball loss, averaged over the model's `levels` and summed over the points."""
+    rows, horizon = batch.actual.shape
+    forecast = model(batch.tokens.to(device)).reshape(rows, -1, len(levels))[:, :horizon]
+    actual = batch.actual.to(device)[..., None]
+    errors = torch.where(actual.isnan(), 0, actual - forecast.float())
+    return 2 * (errors * (errors.new_tensor(levels) - (errors < 0).float())).mean(-1).sum()
 
 
 def make_batch(

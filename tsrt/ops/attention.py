@@ -5,7 +5,7 @@
 over the tokens j of i's segment.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -81,26 +81,22 @@ def segment_attention(
     """Attend within segments: qkv [tokens, 3, heads, width] -> [tokens, heads, width].
 
     `rotary` comes from `rotary_table`. `bias` is [heads, 2 * reach + 1], centred on distance 0 and
-    held at its ends beyond `reach`; it needs `positions`, [tokens]. The Triton kernel gives
-    the gradient of qkv. For any other, "auto" takes the definition.
+    held at its ends beyond `reach`; it needs `positions`, [tokens]. Gradients come from the
+    definition, which "auto" takes when one is required.
     """
     _check_arguments(qkv, segments, rotary, bias, positions)
     width = qkv.shape[3]
-    common = needs_gradient(rotary, bias)
+    common = needs_gradient(qkv, rotary, bias)
     if qkv.dtype == torch.float64:
         common = "it computes in float32, and qkv is float64"
-    on_cpu = common or needs_gradient(qkv)
     kernels: dict[Kernel, str | None] = {
-        "cpp": on_cpu or (None if width % 32 == 0 else "width must be a multiple of 32"),
+        "cpp": common or (None if width % 32 == 0 else "width must be a multiple of 32"),
         "triton": common or (None if width in TRITON_WIDTHS else "width must be 32, 64 or 128"),
     }
     chosen = choose("segment_attention", backend, qkv.device, kernels)
     if chosen == "torch":
         return _definition(qkv, segments, scale, rotary, bias, positions)
-    layout = (x.long().contiguous() for x in segments[:3])
-    rotary, bias = (x if x is None else x.float().contiguous() for x in (rotary, bias))
-    positions = None if bias is None or positions is None else positions.long().contiguous()
-    return _kernel_op(qkv, *layout, scale, rotary, bias, positions, chosen)
+    return _kernel_op(qkv, *segments[:3], scale, rotary, bias, positions, chosen)
 
 
 def dense_attention(qkv: Tensor) -> Tensor:
@@ -196,6 +192,9 @@ def _run_kernel(
     positions: Tensor | None,
     kernel: str,
 ) -> Tensor:
+    order, offsets, owners = (x.long().contiguous() for x in (order, offsets, owners))
+    rotary, bias = (x if x is None else x.float().contiguous() for x in (rotary, bias))
+    positions = None if bias is None or positions is None else positions.long().contiguous()
     if kernel == "triton":
         from tsrt.kernels.attention import launch
 
@@ -215,40 +214,6 @@ def _run_kernel(
 _kernel_op = register(
     "segment_attention", _run_kernel, lambda qkv, *_: qkv.new_empty(qkv.shape[0], *qkv.shape[2:])
 )
-
-
-def _gradient(
-    qkv: Tensor,
-    order: Tensor,
-    offsets: Tensor,
-    owners: Tensor,
-    rotary: Tensor | None,
-    bias: Tensor | None,
-    positions: Tensor | None,
-    out: Tensor,
-    grad: Tensor,
-    scale: float,
-) -> Tensor:
-    from tsrt.kernels.attention_backward import launch
-
-    layout, extras = (order, offsets, owners), (rotary, bias, positions)
-    return launch(qkv.contiguous(), *layout, scale, *extras, out, grad.contiguous())
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.scale = inputs[4]
-    ctx.save_for_backward(*inputs[:4], *inputs[5:8], output)
-
-
-@torch.autograd.function.once_differentiable
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _gradient_op(*ctx.saved_tensors, grad, ctx.scale), *[None] * 8
-
-
-_gradient_op = register(
-    "segment_attention_backward", _gradient, lambda qkv, *_: qkv.new_empty(qkv.shape)
-)
-torch.library.register_autograd(_kernel_op, _backward, setup_context=_save)
 
 
 @self_check("segment_attention", "cpp", "triton")
