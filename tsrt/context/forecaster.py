@@ -21,7 +21,7 @@ from tsrt.data.tasks import Floats, Task
 from tsrt.errors import InputError, warn, whole_number
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.frames import with_median
-from tsrt.forecast.provenance import Record
+from tsrt.forecast.provenance import Record, tuned_on
 from tsrt.llm import LLM, load
 from tsrt.names import DEFAULT_FORECASTER
 
@@ -123,8 +123,7 @@ class ContextForecaster:
     @property
     def seen_in_training(self) -> list[Record]:
         """Records of the data that either model was tuned on, which no score may count."""
-        tuned = getattr(self.forecaster.model, "provenance", {}).get("seen", [])
-        return [*tuned, *(self._own_llm.seen if self._own_llm else ())]
+        return [*tuned_on(self.forecaster), *(self._own_llm.seen if self._own_llm else ())]
 
     def __repr__(self) -> str:
         llm = type(self.reader.llm).__name__

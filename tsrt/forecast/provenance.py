@@ -42,6 +42,11 @@ def record_seen(panel: Panel, ends: Sequence[int]) -> list[Record]:
     return records
 
 
+def tuned_on(forecaster: Any) -> list[Record]:
+    """The records that a forecaster's module keeps, if it has one."""
+    return getattr(getattr(forecaster, "model", None), "provenance", {}).get("seen", [])
+
+
 def seen_steps(records: Sequence[Record], panel: Panel) -> NDArray[np.intp]:
     """For each series, the step after the last one that `records` cover; 0 if they cover none."""
     starts = np.unique(np.array([int(record["start"], 16) for record in records], np.uint64))

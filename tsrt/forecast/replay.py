@@ -14,6 +14,7 @@ from tsrt.errors import InputError
 from tsrt.forecast.forecaster import Forecaster
 from tsrt.forecast.origins import Origins, time_of
 from tsrt.forecast.panels import Known, series_with
+from tsrt.forecast.provenance import tuned_on
 
 Case = tuple[Series, int]  # and an origin
 
@@ -44,9 +45,7 @@ class Replay:
         else:
             self.name = type(forecaster).__name__
         self.forecaster, self.known, self.horizon, self.levels = forecaster, known, horizon, levels
-        model = getattr(forecaster, "model", None)
-        tuned = getattr(model, "provenance", {}).get("seen", [])
-        self.seen = getattr(forecaster, "seen_in_training", tuned)  # a ContextForecaster's
+        self.seen = getattr(forecaster, "seen_in_training", None) or tuned_on(forecaster)
         # tsrt's own `predict` is skipped for what it calls, which needs no copy of the history.
         self.is_ours = getattr(forecaster.predict, "__func__", None) is Forecaster.predict
         self.asked = self.context = context or options.pop("context_length", None)

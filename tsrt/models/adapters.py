@@ -10,7 +10,7 @@ from torch import Tensor
 from tsrt.errors import InputError
 from tsrt.models import checkpoints
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+CONFIG, WEIGHTS = checkpoints.ADAPTER_CONFIG, "adapter_model.safetensors"
 _DOWN, _UP = ".lora_A.weight", ".lora_B.weight"
 
 
