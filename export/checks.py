@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from tsrt.classify.network import KIND as CLASSIFIER
 from tsrt.classify.network import parse_description
 from tsrt.errors import InputError
 from tsrt.models.exported.folder import Exported
 from tsrt.models.exported.manifest import Manifest, Signature
 from tsrt.models.exported.onnx_runner import Arrays
+from tsrt.names import CLASSIFIER
 
 # The largest difference, as a share of the largest value or of 1.
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}

@@ -2,17 +2,14 @@
 
 from os import PathLike
 
-from tsrt.align.checkpoint import KIND as ALIGN
-from tsrt.classify.network import KIND as CLASSIFIER
-from tsrt.context.folders import KIND as CONTEXT
 from tsrt.errors import InputError
 from tsrt.export import chronos2, moment
 from tsrt.export.graph import Plan
-from tsrt.forecast.vision.model import KIND as VISION
 from tsrt.models import adapters, checkpoints
 from tsrt.models.chronos2.checkpoint import is_chronos2, load_chronos2
 from tsrt.models.exported.manifest import KIND as EXPORTED
 from tsrt.models.moment.checkpoint import is_moment, load_moment
+from tsrt.names import ALIGN, CLASSIFIER, CONTEXT, VISION
 
 _VISION = (VISION, "vit_mae", "vit", "swin")
 _ADVICE = {

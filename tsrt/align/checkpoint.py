@@ -16,9 +16,10 @@ from tsrt.align.projector import Projector, ProjectorConfig
 from tsrt.embed.encoder import Encoder
 from tsrt.errors import InputError
 from tsrt.models import checkpoints
+from tsrt.names import ALIGN
 from tsrt.training.checkpoints import fingerprint
 
-KIND, SECTION, PROJECTOR = "ts-align", "ts_align", "projector.safetensors"
+KIND, SECTION, PROJECTOR = ALIGN, "ts_align", "projector.safetensors"
 SHARD_BYTES = 4 << 30
 _DAMAGE = (KeyError, TypeError, ValueError, ArithmeticError, RuntimeError, OSError, SafetensorError)
 

@@ -21,8 +21,9 @@ from tsrt.models.vision.checkpoint import (
     stored_config,
     stored_names,
 )
+from tsrt.names import CLASSIFIER
 
-KIND = "image-classifier"
+KIND = CLASSIFIER
 GRIDS = ((4, 4), (4, 1))  # rows and columns of cells to average in; the second ignores time
 MAX_HEAD_WEIGHTS = 2**29
 Grids = Sequence[Sequence[int]]

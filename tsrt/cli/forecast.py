@@ -21,7 +21,6 @@ from tsrt.cli.options import (
 from tsrt.cli.tables import File, Out, Plot, check_outputs, reads_table, write_table
 from tsrt.cli.terminal import note
 from tsrt.data.options import ReadOptions
-from tsrt.data.wording import counted
 from tsrt.errors import InputError, whole_number
 from tsrt.names import DEFAULT_FORECASTER
 
@@ -94,6 +93,7 @@ def command(
         flag = next(iter(reading)).replace("_", "-")
         raise InputError(f"--{flag} is for reading text. Add --context or --notes.")
     if ray is not None:
+        from tsrt.data.wording import counted
         from tsrt.serve.bulk import BulkForecast, forecast_on_ray
 
         local = given(future=future, plot=plot, context=context, notes=notes or None, period=period)

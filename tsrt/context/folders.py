@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tsrt.context.config import DEFAULT_LLM, MAX_SAMPLES, MAX_TEXT_TOKENS, SAMPLES, TEXT_TOKENS
 from tsrt.context.prompts import PromptStyle
 from tsrt.errors import InputError, first_line
 from tsrt.files import atomic_file, atomic_folder
 from tsrt.forecast.forecaster import Forecaster
-from tsrt.forecast.provenance import Record
 from tsrt.llm import load_pretrained
 from tsrt.models.checkpoints import (
     CONFIG,
@@ -22,10 +21,13 @@ from tsrt.models.checkpoints import (
     locate,
     read_config,
 )
-from tsrt.names import DEFAULT_FORECASTER
+from tsrt.names import CONTEXT, DEFAULT_FORECASTER
 from tsrt.training.config import Settings, within
 
-KIND = "context-forecaster"
+if TYPE_CHECKING:  # it would import pandas
+    from tsrt.forecast.provenance import Record
+
+KIND = CONTEXT
 FORECASTER, LLM, RUN = "forecaster", "llm", "training"
 WARM_LLM, SEEN = f"{RUN}/warm_start/llm", f"{RUN}/seen.json"
 HUB_FILES = ("*.safetensors", "*.json", "*.jinja", "merges.txt", "tokenizer.model")  # no pickle
@@ -48,7 +50,7 @@ class OwnLLM(NamedTuple):
     name: str | PathLike[str]
     prompt: PromptStyle | None = None
     base: str | None = None  # what its training started from
-    seen: Sequence[Record] = ()  # and the data in that training
+    seen: Sequence["Record"] = ()  # and the data in that training
 
 
 def is_context_folder(name: str | PathLike[str], revision: str | None = None) -> bool:
@@ -137,7 +139,7 @@ def write_folder(
     write_config(path, replace(saved, base_llm=llm.base if llm else None))
 
 
-def write_seen(folder: Path, records: Sequence[Record]) -> None:
+def write_seen(folder: Path, records: Sequence["Record"]) -> None:
     if not records:
         (folder / SEEN).unlink(missing_ok=True)
         return

@@ -13,11 +13,12 @@ from tsrt.models import adapters, checkpoints
 from tsrt.models.chronos2.checkpoint import is_chronos2, load_chronos2
 from tsrt.models.hardware import FLOATS, PRECISIONS, resolve_device, resolve_precision
 from tsrt.models.pipelines import Pipeline, pipeline_name
+from tsrt.names import CONTEXT, VISION
 
 # By tsrt_kind or model_type. Each module has `load`, and is imported only when it is needed.
 _HOMES = {
     "exported": "tsrt.forecast.exported",
-    **dict.fromkeys(("vision-forecaster", "vit", "vit_mae", "swin"), "tsrt.forecast.vision"),
+    **dict.fromkeys((VISION, "vit", "vit_mae", "swin"), "tsrt.forecast.vision"),
 }
 
 
@@ -35,7 +36,7 @@ def load_backbone(
         checkpoints.read_config(name, revision) if base is None else checkpoints.read_config(base)
     )
     kind = str(stored.get("tsrt_kind") or stored.get("model_type") or "another kind of model")
-    if kind == "context-forecaster":  # with no text, its forecaster alone
+    if kind == CONTEXT:  # with no text, its forecaster alone
         for file in checkpoints.CONFIG, checkpoints.WEIGHTS:
             folder = checkpoints.locate(name, f"forecaster/{file}", revision).parent
         return load_backbone(folder, device, precision, None, options)

@@ -11,9 +11,10 @@ from tsrt.forecast.vision.layouts import Inpainting, Layout, Picture, Window
 from tsrt.models import checkpoints
 from tsrt.models.vision.checkpoint import Encoder, build_encoder, parse_config, stored_names
 from tsrt.models.vision.reconstruction import Reconstructor, build_reconstructor, has_decoder
+from tsrt.names import VISION
 from tsrt.ops.imaging.image import METHODS
 
-KIND, SETTINGS = "vision-forecaster", "tsrt_forecaster"
+KIND, SETTINGS = VISION, "tsrt_forecaster"
 HEATMAPS = ("uvh", "mvh")  # the only methods whose pixels are the series' values
 MAX_CONTEXT = 2**18
 MAX_HEAD_WEIGHTS = 2**29
